@@ -1,0 +1,71 @@
+{{/*
+Starts with "podvisa" whatever the release is called. Webhooks run in order of name, and this
+must follow EKS's own "pod-identity-webhook".
+*/}}
+{{- define "podvisa.name" -}}
+{{- ternary .Release.Name (printf "podvisa-%s" .Release.Name) (hasPrefix "podvisa" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "podvisa.selector" -}}
+app.kubernetes.io/name: podvisa
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "podvisa.labels" -}}
+{{ include "podvisa.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* Takes (list $ SUFFIX). */}}
+{{- define "podvisa.clusterMetadata" -}}
+name: {{ include "podvisa.name" (first .) }}{{ last . }}
+labels:
+  {{- include "podvisa.labels" (first .) | nindent 2 }}
+{{- end -}}
+
+{{- define "podvisa.metadata" -}}
+namespace: {{ (first .).Release.Namespace | quote }}
+{{ include "podvisa.clusterMetadata" . }}
+{{- end -}}
+
+{{- define "podvisa.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "podvisa.port" -}}
+{{- $port := .Values.port | default (ternary 10260 10250 .Values.hostNetwork) | int -}}
+{{- if and .Values.hostNetwork (eq $port 10250) -}}
+{{- fail "port: with hostNetwork the kubelet has 10250. Leave port unset, or choose another" -}}
+{{- end -}}
+{{- $port -}}
+{{- end -}}
+
+{{/* The config file. Through JSON, since YAML would print large numbers with an exponent. */}}
+{{- define "podvisa.config" -}}
+{{- $config := deepCopy (.Values.config | default dict) -}}
+{{- $_ := set $config "gcp" (merge ($config.gcp | default dict) (dict "metadataImage" (include "podvisa.image" .))) -}}
+{{- toPrettyJson $config -}}
+{{- end -}}
+
+{{/* The config with every section present, for templates to read. Use it with fromJson. */}}
+{{- define "podvisa.sections" -}}
+{{- $config := .Values.config | default dict -}}
+{{- $sections := dict "azure" (kindIs "map" $config.azure) "bindings" ($config.bindings | default list) -}}
+{{- range list "aws" "gcp" "drift" }}{{ $_ := set $sections . (get $config . | default dict) }}{{ end -}}
+{{- toJson $sections -}}
+{{- end -}}
+
+{{/* A Helm that was built without a version and sees no cluster reports v1.20.0. */}}
+{{- define "podvisa.atLeast1.30" -}}
+{{- $version := .Capabilities.KubeVersion.Version -}}
+{{- if or (semverCompare ">=1.30.0-0" $version) (eq $version "v1.20.0") }}true{{ end -}}
+{{- end -}}
+
+{{- define "podvisa.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end -}}

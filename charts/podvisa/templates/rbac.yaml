@@ -1,0 +1,91 @@
+{{- $name := include "podvisa.name" . }}
+{{- $config := include "podvisa.sections" . | fromJson }}
+{{- $drift := ne (toString $config.drift.enabled) "false" }}
+{{- $repair := and $drift $config.drift.repair }}
+{{- $ownCa := eq .Values.tls.source "own" }}
+{{- $hasRole := or $ownCa $repair $config.aws.watchConfigMap -}}
+# docs/security.md says what each right is for.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "podvisa.metadata" (list . "") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "podvisa.clusterMetadata" (list . "") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [{{ if $repair }}get, {{ end }}list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [podvisa-gcp-adc, podvisa-aws-defaults, podvisa-gcp-defaults]
+    verbs: [get, list, watch, create, patch, delete]
+  {{- if $drift }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
+  {{- if $repair }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if $ownCa }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+  {{- if $config.gcp.fromMembership }}
+  - apiGroups: [hub.gke.io]
+    resources: [memberships]
+    resourceNames: [membership]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "podvisa.clusterMetadata" (list . "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}}
+{{- if $hasRole }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "podvisa.metadata" (list . "") | nindent 2 }}
+rules:
+  {{- if $ownCa }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-ca]
+    verbs: [get, list, watch, create, patch]
+  {{- end }}
+  {{- if $repair }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, create, patch]
+  {{- end }}
+  {{- if $config.aws.watchConfigMap }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [pod-identity-webhook]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "podvisa.metadata" (list . "") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ .Release.Namespace | quote }}, name: {{ $name }}}
+{{- end }}

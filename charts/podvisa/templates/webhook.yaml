@@ -1,0 +1,54 @@
+{{- define "podvisa.clientConfig" -}}
+admissionReviewVersions: [v1, v1beta1]
+clientConfig:
+  service: {namespace: {{ .Release.Namespace | quote }}, name: {{ include "podvisa.name" . }}, path: /mutate, port: 443}
+  {{- if eq .Values.tls.source "secret" }}
+  caBundle: {{ required "tls.caBundle: tls.source is secret, so give the PEM of its CA" .Values.tls.caBundle | b64enc }}
+  {{- end }}
+{{- end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "podvisa.clusterMetadata" (list . "") | nindent 2 }}
+  annotations:
+    # Keeps AKS from editing namespaceSelector, which Helm and Argo CD would see as drift.
+    admissions.enforcer/disabled: "true"
+    {{- if eq .Values.tls.source "certManager" }}
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "podvisa.name" . }}
+    {{- end }}
+webhooks:
+  - name: pods.podvisa.dev
+    {{- include "podvisa.clientConfig" . | nindent 4 }}
+    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    timeoutSeconds: 3
+    sideEffects: NoneOnDryRun
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    # podvisa's own pods carry this label.
+    objectSelector:
+      matchExpressions:
+        - {key: eks.amazonaws.com/skip-pod-identity-webhook, operator: DoesNotExist}
+    {{- if eq .Values.webhook.failurePolicy "Fail" }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    {{- end }}
+    matchConditions:
+      - name: not-a-mirror-pod
+        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
+  {{- if .Values.webhook.warnings }}
+  - name: warnings.podvisa.dev
+    {{- include "podvisa.clientConfig" . | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    sideEffects: None
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [serviceaccounts, namespaces]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets, replicasets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
+    matchConditions:
+      # Nobody reads the warnings that a controller gets.
+      - name: not-a-built-in-controller
+        expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:') && request.userInfo.username != 'system:kube-controller-manager'"
+  {{- end }}

@@ -1,0 +1,104 @@
+# podvisa's config file. See docs/reference.md. With none, it serves AWS IRSA.
+config: {}
+
+image:
+  # No image is published yet: build one, push it, and name it here.
+  repository: podvisa
+  # Default: the chart's appVersion.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicaCount: 2
+
+# Refuses a pod that asks for an identity while podvisa is down. Needs Kubernetes 1.30.
+guard:
+  enabled: true
+  # deny, or warn.
+  mode: deny
+  # The guard ignores these. It only ever warns in kube-system and in podvisa's own namespace.
+  exemptNamespaces: []
+
+webhook:
+  # The guard, not this, keeps pods from starting with no identity. Fail also stops pods that ask for none.
+  failurePolicy: Ignore
+  # Warn about mistakes when ServiceAccounts, Namespaces and workloads are written.
+  warnings: true
+
+tls:
+  # own: podvisa runs a CA. certManager: cert-manager issues. secret: you supply secretName and caBundle.
+  source: own
+  # For own. A successor is made at half of it.
+  caLifetime: 365d
+  # For certManager. Default: a CA that the chart has cert-manager make.
+  issuerRef: {}
+  # For secret: a kubernetes.io/tls Secret for podvisa.NAMESPACE.svc, and the PEM of its CA.
+  secretName: ""
+  caBundle: ""
+  # A ConfigMap whose ca.crt signs the API server's client certificate. Other callers are turned away.
+  clientCaConfigMap: ""
+
+# For an overlay network whose pods the control plane cannot reach.
+hostNetwork: false
+# Default: 10250, which private GKE control planes can reach. With hostNetwork the kubelet has that, so 10260.
+port: null
+metricsPort: 9999
+
+logLevel: info
+# More flags for `podvisa serve`.
+extraArgs: []
+# Such as the volume that holds config.aws.podIdentity.identitiesFile.
+extraVolumes: []
+extraVolumeMounts: []
+
+# From docs/performance.md. There is no CPU limit, since throttling would delay every pod.
+resources:
+  requests: {cpu: 20m, memory: 32Mi}
+  limits: {memory: 128Mi}
+
+priorityClassName: system-cluster-critical
+# GKE admits that class only under a ResourceQuota. Default: on when the cluster is GKE.
+resourceQuota:
+  enabled: null
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# Keeps podvisa's reads from queueing behind the pod creations that wait for them.
+flowSchema:
+  enabled: true
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+podLabels: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+affinity: {}
+# Default: spread over nodes and zones where that is possible.
+topologySpreadConstraints: []
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers: the control plane, and Prometheus. An empty list lets anyone in.
+  webhookFrom: []
+  metricsFrom: []
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Fetches the programs that the scripts need, without root, into a cache outside the checkout.
+# Source it.
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export PODVISA_CACHE=${PODVISA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/podvisa}
+
+# once NAME WHAT COMMAND...: run COMMAND unless it has already succeeded for the same WHAT.
+once() {
+  local stamp=$PODVISA_CACHE/$1.done what=$2
+  shift 2
+  [[ -f $stamp && $(<"$stamp") == "$what" ]] && return
+  mkdir -p "$PODVISA_CACHE"
+  "$@" >&2
+  echo "$what" >"$stamp"
+}
+
+# conda_env NAME PACKAGE...
+conda_env() {
+  local name=$1 conda
+  shift
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  [[ -n $conda ]] || { echo "error: install micromamba or conda first" >&2; exit 1; }
+  once "$name" "$*" \
+    "$conda" create -y -q -p "$PODVISA_CACHE/$name" --override-channels -c conda-forge "$@"
+}
+
+# The newest supported cluster, with Helm 4. Puts it on PATH.
+need_cluster() {
+  conda_env k8s-1.34 kubernetes-{server,node,client}=1.34 kubernetes-helm=4 etcd jq openssl curl python=3.12
+  export K8S_BIN=$PODVISA_CACHE/k8s-1.34/bin
+  PATH=$K8S_BIN:$PATH
+}
+
+# The oldest supported cluster, with Helm 3.
+need_old_cluster() {
+  conda_env k8s-1.30 kubernetes-{server,client}=1.30 kubernetes-helm=3 etcd
+}
+
+# Linters, Prometheus, pytest and the clouds' SDKs. Puts them on PATH.
+need_test_tools() {
+  local prefix=$PODVISA_CACHE/test e2e=$ROOT/tests/e2e
+  local packages=(python=3.12 pip nodejs=20 prometheus shellcheck actionlint cargo-deny)
+  conda_env test "${packages[@]}"
+  PATH=$prefix/bin:$PATH
+  once pip "${packages[*]} $(<"$e2e/requirements.txt")" python -m pip install -q -r "$e2e/requirements.txt"
+  once npm "${packages[*]} $(<"$e2e/npm-packages.txt")" \
+    xargs -a "$e2e/npm-packages.txt" npm install --silent --global --prefix "$prefix"
+}

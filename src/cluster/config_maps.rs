@@ -1,0 +1,286 @@
+//! Writes the ConfigMaps that pods read, undoes edits of them, and removes what no pod uses.
+
+mod ledger;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1 as core;
+use ledger::{Changes, Ledger, MOST_KEYS, Stored};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{
+    Cluster,
+    api::{self, Collection},
+    watch::{self, Event, Health},
+};
+use crate::decision::{
+    self,
+    clouds::{aws, gcp},
+    config_map::{ADC, AWS_DEFAULTS, ConfigMap, Data, GCP_DEFAULTS, NAMES, sha256},
+    pod::Pod,
+    record::Record,
+};
+
+const REPAIR_EVERY: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// A namespace, and one of the fixed names.
+type Id = (String, &'static str);
+
+#[derive(Default)]
+struct Slot {
+    ledger: Ledger,
+    /// Counts watch events, so that the reply to a write never replaces newer knowledge.
+    events: u64,
+    /// Lets many pods share one write.
+    writing: Arc<tokio::sync::Mutex<()>>,
+    failed: Option<Instant>,
+}
+
+pub struct Keeper {
+    cluster: Arc<Cluster>,
+    slots: Mutex<HashMap<Id, Slot>>,
+    watches: [Arc<Health>; 3],
+}
+
+impl Keeper {
+    pub fn start(cluster: Arc<Cluster>) -> Arc<Self> {
+        let watches = NAMES.map(|name| Health::new(name, &cluster.metrics));
+        let keeper = Arc::new(Self { cluster, slots: Mutex::default(), watches });
+        for (name, health) in NAMES.into_iter().zip(keeper.watches.clone()) {
+            tokio::spawn(keeper.clone().follow(name, health));
+        }
+        keeper
+    }
+
+    fn with<T>(&self, id: &Id, change: impl FnOnce(&mut Slot) -> T) -> T {
+        change(self.slots.lock().entry(id.clone()).or_default())
+    }
+
+    fn is_watched(&self, name: &str) -> bool {
+        NAMES.iter().zip(&self.watches).any(|(watched, health)| *watched == name && health.is_live())
+    }
+
+    /// Returns once the ConfigMap holds what a new pod needs.
+    pub async fn ensure(&self, namespace: &str, wanted: &ConfigMap) -> anyhow::Result<()> {
+        let Some(name) = NAMES.into_iter().find(|name| *name == wanted.name) else { return Ok(()) };
+        let id = (namespace.to_owned(), name);
+        let writing = self.with(&id, |slot| slot.writing.clone());
+        let _turn = writing.lock().await;
+        let (held, room) = self.with(&id, |Slot { ledger, .. }| {
+            (
+                wanted.data.iter().all(|(key, content)| ledger.holds(key, content)),
+                ledger.has_room_for(&wanted.data),
+            )
+        });
+        anyhow::ensure!(room, "it has reached its limit of {MOST_KEYS} files; unused ones go after a while");
+        if !(held && self.is_watched(name)) {
+            self.write(
+                &id,
+                wanted.data.iter().map(|(key, content)| (key.clone(), Some(content.clone()))).collect(),
+            )
+            .await?;
+        }
+        self.with(&id, |slot| slot.ledger.promise(&wanted.data, Instant::now()));
+        Ok(())
+    }
+
+    async fn write(&self, id: &Id, mut changes: Changes) -> Result<(), api::Error> {
+        let (client, path) =
+            (&self.cluster.client, format!("/api/v1/namespaces/{}/configmaps/{}", id.0, id.1));
+        let (events, immutable) =
+            self.with(id, |slot| (slot.events, slot.ledger.stored.as_ref().is_some_and(|s| s.immutable)));
+        let written = async {
+            if immutable {
+                api::optional(api::delete(client, &path).await)?;
+                changes = self.with(id, |slot| slot.ledger.everything()).into_iter().chain(changes).collect();
+            }
+            // A patch of single keys cannot undo another replica's.
+            let patch = json!({"data": changes, "binaryData": null});
+            if let Some(object) = api::optional(api::patch(client, &path, &patch).await)? {
+                return Ok(object);
+            }
+            api::create_empty(client, &path, "v1", "ConfigMap").await?;
+            api::patch(client, &path, &patch).await
+        };
+        let written = written.await;
+        self.cluster
+            .metrics
+            .config_map_writes
+            .with_label_values(&[if written.is_ok() { "ok" } else { "failed" }])
+            .inc();
+        let (_, stored) = read(&written?)?;
+        if self.with(id, |slot| slot.events) == events {
+            self.observe(id, Some(stored));
+        }
+        Ok(())
+    }
+
+    fn defaults(&self, name: &str) -> Data {
+        let config = &self.cluster.config;
+        match name {
+            AWS_DEFAULTS => {
+                config.aws.region.as_ref().map(|region| aws::defaults(region).data).unwrap_or_default()
+            }
+            GCP_DEFAULTS => gcp::defaults(&config.gcp, &self.cluster.facts.load()).data,
+            _ => Data::new(),
+        }
+    }
+
+    fn observe(&self, id: &Id, stored: Option<Stored>) {
+        let defaults = self.defaults(id.1);
+        let right = |key: &str, content: &str| match id.1 {
+            ADC => (content.len() <= 4096 && sha256(content) == key).then(|| content.into()),
+            _ => defaults.get(key).cloned(),
+        };
+        self.with(id, |slot| {
+            slot.events += 1;
+            slot.ledger.observe(stored, right, Instant::now());
+        });
+    }
+
+    async fn follow(self: Arc<Self>, name: &'static str, health: Arc<Health>) {
+        let mut unlisted = HashSet::new();
+        let sink = |event: Event<'_>| match event {
+            Event::Listing => {
+                unlisted = self.slots.lock().keys().filter(|id| id.1 == name).cloned().collect()
+            }
+            Event::Listed => unlisted.drain().for_each(|id| self.observe(&id, None)),
+            Event::Applied(object) | Event::Deleted(object) => {
+                let Ok((namespace, stored)) = read(object) else { return };
+                let id = (namespace, name);
+                unlisted.remove(&id);
+                self.observe(&id, matches!(event, Event::Applied(_)).then_some(stored));
+            }
+        };
+        watch::follow(&self.cluster.client, Collection::named("/api/v1/configmaps", name), &health, sink)
+            .await;
+    }
+
+    /// The keys of our ConfigMaps that a pod reads.
+    fn uses(&self, pod: &Pod<'_>) -> Vec<(&'static str, String)> {
+        let sources = pod
+            .spec
+            .volumes
+            .iter()
+            .flat_map(|volume| volume.config_maps())
+            .filter(|source| &*source.name == ADC);
+        let files =
+            sources.flat_map(|source| source.items.iter()).take(16).map(|item| (ADC, item.key.to_string()));
+        let env_from = || {
+            pod.spec
+                .all_containers()
+                .flat_map(|c| c.env_from.iter())
+                .filter_map(|s| s.config_map_ref.as_ref())
+        };
+        let defaults = [AWS_DEFAULTS, GCP_DEFAULTS]
+            .into_iter()
+            .filter(|name| env_from().any(|source| &*source.name == *name));
+        files
+            .chain(defaults.flat_map(|name| self.defaults(name).into_keys().map(move |key| (name, key))))
+            .collect()
+    }
+
+    /// Notes what a pod reads, and learns the content in case the ConfigMap is gone.
+    pub fn saw(&self, pod: &Pod<'_>) {
+        for (name, key) in self.uses(pod) {
+            let content =
+                || if name == ADC { self.rebuild(pod, &key) } else { self.defaults(name).remove(&key) };
+            self.with(&(pod.metadata.namespace.to_string(), name), |slot| {
+                slot.ledger.note_use(&key, content, Instant::now())
+            });
+        }
+    }
+
+    /// The record is only a hint: the file must hash to the key in the pod's spec, which cannot be edited.
+    fn rebuild(&self, pod: &Pod<'_>, key: &str) -> Option<String> {
+        let (cluster, namespace) = (&self.cluster, &*pod.metadata.namespace);
+        let recorded = Record::read(pod).and_then(|record| record.adc).unwrap_or_default();
+        let asked = || {
+            cluster.with_cached(namespace, pod.spec.account_name(), |context| {
+                decision::offered(context).0.ok()?.gcp
+            })
+        };
+        let build = |choices| {
+            gcp::adc::rebuild(
+                &cluster.config,
+                &cluster.facts.load(),
+                namespace,
+                &choices,
+                pod.spec.is_windows(),
+            )
+            .remove(key)
+        };
+        build(recorded).or_else(|| build(asked().flatten()?.choices))
+    }
+
+    /// Runs for ever.
+    pub async fn repair(&self) {
+        let keep = self.cluster.config.gcp.keep_unused_files.duration();
+        loop {
+            let now = Instant::now();
+            let due: Vec<_> = {
+                let mut slots = self.slots.lock();
+                slots.retain(|_, slot| !slot.ledger.is_empty() || Arc::strong_count(&slot.writing) > 1);
+                let is_due = |(id, slot): &(&Id, &Slot)| {
+                    self.is_watched(id.1)
+                        && slot.failed.is_none_or(|at| now - at > RETRY_AFTER)
+                        && (slot.ledger.has_doubts(keep, now) || slot.ledger.changes().is_some())
+                };
+                slots.iter().filter(is_due).map(|(id, _)| id.clone()).collect()
+            };
+            for id in due {
+                let failure = self.repair_one(&id, keep).await.err();
+                // A namespace that is being deleted takes no new objects, and needs none.
+                if failure
+                    .as_ref()
+                    .is_some_and(|error| error.is(404) || error.to_string().contains("being terminated"))
+                {
+                    self.slots.lock().remove(&id);
+                    continue;
+                }
+                let before = self.with(&id, |slot| {
+                    std::mem::replace(&mut slot.failed, failure.as_ref().map(|_| Instant::now()))
+                });
+                if let Some(error) = failure.filter(|_| before.is_none()) {
+                    tracing::warn!(namespace = id.0, name = id.1, %error, "cannot repair a ConfigMap; retrying");
+                }
+            }
+            tokio::time::sleep(REPAIR_EVERY).await;
+        }
+    }
+
+    async fn repair_one(&self, id: &Id, keep: Duration) -> Result<(), api::Error> {
+        let listed = Instant::now();
+        if self.with(id, |slot| slot.ledger.has_doubts(keep, listed)) {
+            let mut in_use = HashSet::new();
+            let each = |object: &str| {
+                let uses = serde_json::from_str(object).map(|pod| self.uses(&pod)).unwrap_or_default();
+                in_use.extend(uses.into_iter().filter(|(name, _)| *name == id.1).map(|(_, key)| key));
+            };
+            Collection::pods(Some(&id.0), None).list(&self.cluster.client, each).await?;
+            self.with(id, |slot| slot.ledger.settle(&in_use, keep, listed));
+        }
+        let writing = self.with(id, |slot| slot.writing.clone());
+        let _turn = writing.lock().await;
+        let Some(changes) = self.with(id, |slot| slot.ledger.changes()) else { return Ok(()) };
+        tracing::info!(namespace = id.0, name = id.1, keys = changes.len(), "repairing a ConfigMap");
+        self.write(id, changes).await
+    }
+}
+
+fn read(object: &str) -> serde_json::Result<(String, Stored)> {
+    let object: core::ConfigMap = serde_json::from_str(object)?;
+    let has_binary_data = object.binary_data.is_some_and(|data| !data.is_empty());
+    let stored = Stored {
+        data: object.data.unwrap_or_default(),
+        has_binary_data,
+        immutable: object.immutable == Some(true),
+    };
+    Ok((object.metadata.namespace.unwrap_or_default(), stored))
+}

@@ -1,0 +1,155 @@
+//! `podvisa doctor`: its flags, and one examination for each context.
+
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+
+use super::{
+    connection::{self, Format},
+    input,
+};
+use crate::{
+    certificates,
+    cluster::api,
+    decision::values::{DnsName, Seconds},
+    doctor::{
+        Doctor, Endpoints, federation,
+        report::{Report, Status},
+        sameness::Principals,
+        target::Target,
+    },
+    exchange, yaml,
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Exits with 1 on a fault. Link the binary as kubectl-podvisa to run it as `kubectl podvisa`.
+
+Examples:
+  podvisa doctor deploy/uploader -n shop --exchange
+  aws iam get-role --role-name uploader | podvisa doctor sa/uploader -n shop --rule -
+  podvisa doctor -A --context edge-1 --context edge-2")]
+pub struct Args {
+    /// pod/NAME, deploy/NAME or another workload, sa/NAME, or a namespace. Default: the current namespace
+    #[arg(num_args = 0..=2)]
+    target: Vec<String>,
+    #[arg(short, long)]
+    namespace: Option<DnsName>,
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Default: KUBECONFIG, then ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context. With several, also lists the identities that they share
+    #[arg(long = "context", value_name = "NAME")]
+    contexts: Vec<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// podvisa's config. Default: the cluster's
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The cloud's rule as its CLI prints it, or - for stdin. May be repeated
+    #[arg(long = "rule", value_name = "FILE")]
+    rules: Vec<PathBuf>,
+    /// Request a token and trade it with the cloud
+    #[arg(long)]
+    exchange: bool,
+    #[command(flatten)]
+    endpoints: Endpoints,
+    /// CAs to trust beside the public ones and the cluster's
+    #[arg(long, value_name = "FILE", env = "SSL_CERT_FILE")]
+    ca_bundle: Option<PathBuf>,
+    /// Check only that podvisa reviews a dry-run pod, trying for up to this long
+    #[arg(long, value_name = "DURATION", conflicts_with_all = ["target", "all_namespaces", "rules", "exchange"])]
+    wait_for_webhook: Option<Seconds<0, 3600>>,
+}
+
+pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let read_rule = |path: &PathBuf| {
+        let rule = serde_saphyr::from_str_with_options(&input::text(path)?, yaml::options());
+        let rule = rule.map_err(|error| {
+            anyhow::anyhow!("{}:{}: {}", input::name(path), yaml::line(&error), yaml::message(&error))
+        })?;
+        anyhow::Ok((input::name(path), rule))
+    };
+    let rules = args.rules.iter().map(read_rule).collect::<Result<Vec<_>, _>>()?;
+    let several = args.contexts.len() > 1;
+    let contexts =
+        args.contexts.iter().map(|context| Some(&**context)).chain(args.contexts.is_empty().then_some(None));
+
+    let (mut report, mut principals) = (Report::default(), Principals::default());
+    for context in contexts {
+        let access = api::config(args.kubeconfig.as_deref(), context).await?;
+        let mut roots =
+            args.ca_bundle.as_deref().map(certificates::read_bundle).transpose()?.unwrap_or_default();
+        roots.extend(access.root_cert.iter().flatten().map(|root| root.clone().into()));
+        let namespace = args.namespace.as_deref().unwrap_or(&access.default_namespace).to_owned();
+        let target = Target::parse(&args.target, Some(&*namespace).filter(|_| !args.all_namespaces))?;
+        let client = access.try_into()?;
+        let installation = connection::installation(&client, args.config.as_deref()).await?;
+        let exchange = args.exchange.then_some(&args.endpoints);
+        let doctor = Doctor { client, web: exchange::client(&roots)?, installation, rules: &rules, exchange };
+
+        if let Some(patience) = args.wait_for_webhook {
+            return wait_for_webhook(&doctor, &namespace, patience.duration(), args.output).await;
+        }
+        report.context = context.filter(|_| several).map(Into::into);
+        let chart = doctor.examine(&target, &mut report, progress).await;
+        if std::io::stderr().is_terminal() {
+            eprint!("\r{:30}\r", "");
+        }
+        let chart = if several {
+            chart.with_context(|| format!("context {}", context.unwrap_or_default()))?
+        } else {
+            chart?
+        };
+        if let Some(context) = context.filter(|_| several) {
+            principals.add(context, &doctor, &chart, target.namespace.as_deref());
+        }
+    }
+    if several {
+        report.context = None;
+        principals.report(&mut report);
+    }
+    print(&report, args.output)?;
+    Ok(ExitCode::from(u8::from(report.count(Status::Fault) > 0)))
+}
+
+async fn wait_for_webhook(
+    doctor: &Doctor<'_>,
+    namespace: &str,
+    patience: Duration,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    let began = Instant::now();
+    loop {
+        let mut report = Report::default();
+        federation::webhook(doctor, namespace, "default", &mut report).await;
+        let reached = report.count(Status::Passed) > 0;
+        if reached || began.elapsed() >= patience {
+            print(&report, format)?;
+            return Ok(ExitCode::from(u8::from(!reached)));
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn progress(pods: usize) {
+    match std::io::stderr().is_terminal() {
+        true if pods.is_multiple_of(100) => eprint!("\rchecked {pods} pods"),
+        false if pods.is_multiple_of(1000) => eprintln!("checked {pods} pods"),
+        _ => {}
+    }
+}
+
+fn print(report: &Report, format: Format) -> std::io::Result<()> {
+    match format {
+        Format::Json => writeln!(std::io::stdout(), "{:#}", report.json()),
+        Format::Text => report.write_text(&mut anstream::stdout().lock()),
+    }
+}

@@ -1,0 +1,86 @@
+//! Reads the files that commands are given.
+
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+
+use crate::{cluster::facts, config::Config, decision::clouds::Facts, manifests::Manifests, yaml};
+
+pub fn name(path: &Path) -> String {
+    if path == "-" { "(stdin)".into() } else { path.display().to_string() }
+}
+
+/// Reads a file, or `-`. A byte order mark chooses the encoding, as PowerShell writes UTF-16.
+pub fn text(path: &Path) -> anyhow::Result<String> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(yaml::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        anyhow::ensure!(
+            bytes.len() <= yaml::MOST_BYTES,
+            "it is larger than the limit of {} MiB",
+            yaml::MOST_BYTES >> 20
+        );
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let line = || text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        anyhow::ensure!(
+            !malformed,
+            "line {} is not {} text; save the file as UTF-8",
+            line(),
+            encoding.name()
+        );
+        Ok(text.into_owned())
+    };
+    read().with_context(|| format!("cannot read {}", name(path)))
+}
+
+pub fn config(path: Option<&Path>, flags: impl FnOnce(&mut Config)) -> anyhow::Result<Config> {
+    let text = path.map(text).transpose()?.unwrap_or_default();
+    Config::parse(&text, flags).with_context(|| path.map_or("the config".into(), name))
+}
+
+/// What a config points to on this machine.
+pub fn facts(config: &Config) -> anyhow::Result<Facts> {
+    let file = config.aws.pod_identity.identities_file.as_deref();
+    Ok(Facts {
+        eks_identities: file.map(facts::read_identities).transpose()?.unwrap_or_default(),
+        ..Facts::default()
+    })
+}
+
+/// Reads files, `-`, and the YAML and JSON files in and below folders.
+pub fn manifests(paths: &[PathBuf]) -> anyhow::Result<Manifests> {
+    let mut manifests = Manifests::default();
+    for path in paths {
+        for file in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
+            manifests.add(&name(&file), &text(&file)?)?;
+        }
+    }
+    Ok(manifests)
+}
+
+fn files_in(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let is_visible = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let is_manifest = |path: &PathBuf| {
+        path.is_file()
+            && path.extension().is_some_and(|end| {
+                ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known))
+            })
+    };
+    let entries = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_visible);
+    let mut files =
+        entries.map(|entry| entry.map(walkdir::DirEntry::into_path)).collect::<Result<Vec<_>, _>>()?;
+    files.retain(is_manifest);
+    anyhow::ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json file", folder.display());
+    Ok(files)
+}

@@ -1,0 +1,229 @@
+//! `podvisa serve`: wires the parts together and starts them in order.
+
+pub mod eks;
+
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use eks::Maybe;
+
+use super::{input, logging::Logging};
+use crate::{
+    certificates::{self, Current, Policy, files::Files, own::OwnCa},
+    cluster::{
+        Cluster, api,
+        config_maps::Keeper,
+        drift::{Suspects, Tracker, repair},
+        pods,
+    },
+    decision::values::{DnsName, Seconds, Switch},
+    metrics::Metrics,
+    server::{
+        admission,
+        listener::{self, Server},
+        probes,
+        shutdown::{Shutdown, stop_signal},
+    },
+};
+
+const MOST_CONNECTIONS: usize = 512;
+/// A replica that is cut off for this long leaves the Service to the others.
+const CUT_OFF: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "\
+Examples:
+  podvisa serve --config /etc/podvisa/config.yaml
+  podvisa serve --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key"
+)]
+pub struct Args {
+    /// The config file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Default: KUBECONFIG, ~/.kube/config, then the pod's own credentials
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<Maybe<PathBuf>>,
+    /// The address of both ports. Default: all
+    #[arg(long, value_name = "ADDRESS")]
+    bind: Option<IpAddr>,
+    /// The TLS port, for /mutate
+    #[arg(long, default_value_t = 10250)]
+    port: u16,
+    /// The plain port, for /metrics, /healthz and /readyz
+    #[arg(long, value_name = "PORT", default_value_t = 9999)]
+    metrics_port: u16,
+    /// podvisa's own namespace. Default: the pod's, or the kubeconfig's
+    #[arg(long)]
+    namespace: Option<DnsName>,
+    /// The Service that the API server calls
+    #[arg(long, value_name = "NAME", default_value = "podvisa")]
+    service_name: DnsName,
+    /// How long to keep serving after SIGTERM, at the least
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    shutdown_delay: Seconds<0, 3600>,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    tls: Tls,
+    #[command(flatten)]
+    eks: eks::Flags,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "TLS")]
+struct Tls {
+    /// Serve and reload this certificate, and run no CA
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// The Secret that holds podvisa's own CA
+    #[arg(long, value_name = "NAME", default_value = "podvisa-ca")]
+    tls_secret: DnsName,
+    /// The MutatingWebhookConfiguration whose caBundle to keep
+    #[arg(long, value_name = "NAME", default_value = "podvisa")]
+    webhook_name: DnsName,
+    /// How long each CA is valid. A successor is made at half of it
+    #[arg(long, value_name = "DURATION", default_value = "365d")]
+    ca_lifetime: Seconds<8, { 20 * 365 * 86_400 }>,
+    /// Take only clients with a certificate from this CA
+    #[arg(long, value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// Versions before 1.2 are never offered
+    #[arg(long, value_name = "VERSION", default_value = "1.2", hide_possible_values = true,
+          value_parser = ["", "1.0", "1.1", "1.2", "1.3", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])]
+    tls_min_version: String,
+    /// The TLS 1.2 suites to offer, by IANA name
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tls_cipher_suites: Vec<String>,
+}
+
+impl Args {
+    fn files(&self) -> anyhow::Result<Option<Files>> {
+        let (certificate, key) = (self.tls.tls_cert.clone(), self.tls.tls_key.clone());
+        if self.eks.in_cluster == Some(Switch(false)) {
+            let or_eks = |path: Option<PathBuf>, name| {
+                path.unwrap_or_else(|| PathBuf::from("/etc/webhook/certs").join(name))
+            };
+            return Ok(Some(Files {
+                certificate: or_eks(certificate, "tls.crt"),
+                key: or_eks(key, "tls.key"),
+            }));
+        }
+        anyhow::ensure!(certificate.is_some() == key.is_some(), "--tls-cert and --tls-key go together");
+        Ok(certificate.zip(key).map(|(certificate, key)| Files { certificate, key }))
+    }
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
+    let mut stop = Box::pin(stop_signal()?);
+    args.logging.start(args.eks.verbosity >= 3);
+    let config = input::config(args.config.as_deref(), |config| args.eks.apply(config))?;
+    args.eks.check(&config)?;
+
+    let metrics = Arc::new(Metrics::new()?);
+    let current = Current::new(&metrics);
+    args.tls.tls_cipher_suites.retain(|name| !name.is_empty());
+    let policy = Policy {
+        client_ca: args.tls.client_ca.as_deref(),
+        tls13_only: args.tls.tls_min_version.ends_with('3'),
+        cipher_suites: &args.tls.tls_cipher_suites,
+    };
+    let acceptor = certificates::acceptor(current.clone(), &policy)?;
+    let runs_ca = args.files()?.map(|files| files.follow(current.clone())).transpose()?.is_none();
+
+    let mut access = api::config(args.kubeconfig.as_ref().and_then(|path| path.0.as_deref()), None).await?;
+    access.cluster_url = args.eks.kube_api.take().and_then(|url| url.0).unwrap_or(access.cluster_url);
+    let namespace = args.namespace.as_deref().unwrap_or(&access.default_namespace).to_owned();
+    let cluster = Cluster::new(access.try_into()?, config, metrics.clone());
+
+    let (shutdown, listening) =
+        (Shutdown::after(args.shutdown_delay.duration()), Arc::new(AtomicBool::new(false)));
+    let unready = {
+        let (shutdown, listening, cluster, current) =
+            (shutdown.clone(), listening.clone(), cluster.clone(), current.clone());
+        move || {
+            let faults = [
+                (shutdown.has_begun(), "shutting down"),
+                (!current.is_valid(), "there is no valid certificate"),
+                (!listening.load(Ordering::Relaxed), "the watches have not listed everything yet"),
+                (cluster.accounts.health.is_down_for(CUT_OFF), "cut off from the API server"),
+            ];
+            faults.into_iter().find(|(holds, _)| *holds).map(|(_, why)| why.to_owned())
+        }
+    };
+    let plain = listener::bind(args.bind, args.metrics_port).await?;
+    tokio::spawn(Server::plain(probes::router(metrics.clone(), unready), 64).run(plain));
+
+    let suspects = if cluster.config.drift.enabled { Suspects::new() } else { Suspects::default() };
+    let own_ca = OwnCa {
+        client: cluster.client.clone(),
+        namespace: namespace.clone(),
+        service: args.service_name.to_string(),
+        secret: args.tls.tls_secret.to_string(),
+        webhook: args.tls.webhook_name.to_string(),
+        lifetime: args.tls.ca_lifetime.duration(),
+    };
+    let certified = async {
+        if runs_ca {
+            own_ca.start(current, &metrics).await;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        started = async { tokio::try_join!(cluster.start(&namespace, suspects.clone()), certified) } => drop(started?),
+        () = &mut stop => return Ok(()),
+    }
+
+    let keeper = Keeper::start(cluster.clone());
+    let writers = start_writers(&cluster, &keeper, suspects, namespace, &args.service_name);
+    // Only now: until it can answer rightly, a refused connection sends the API server on at once.
+    let socket = listener::bind(args.bind, args.port).await?;
+    listening.store(true, Ordering::Relaxed);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %socket.local_addr()?, "ready");
+
+    let stopping = shutdown.clone();
+    tokio::spawn(async move {
+        stop.await;
+        tracing::info!("stopping; still serving until the endpoint is withdrawn");
+        stopping.begin();
+        // The next replica may have another config, and the two must not undo each other.
+        drop(writers);
+    });
+    let (router, on_reject) =
+        (admission::router(cluster, keeper), Arc::new(move |reason: &str| metrics.reject(reason)));
+    Server { router, tls: Some(acceptor), most_connections: MOST_CONNECTIONS, shutdown, on_reject }
+        .run(socket)
+        .await;
+    Ok(())
+}
+
+/// The work beside reviews. It ends when the set is dropped.
+fn start_writers(
+    cluster: &Arc<Cluster>,
+    keeper: &Arc<Keeper>,
+    suspects: Suspects,
+    namespace: String,
+    name: &str,
+) -> tokio::task::JoinSet<()> {
+    let mut tasks = tokio::task::JoinSet::new();
+    let tracker = cluster.config.drift.enabled.then(|| Tracker::new(cluster.clone(), suspects));
+    tasks.spawn(pods::follow(cluster.clone(), keeper.clone(), tracker.clone()));
+    if let Some(tracker) = tracker {
+        tasks.spawn(tracker.clone().run());
+        if cluster.config.drift.repair {
+            tasks.spawn(repair::run(tracker, namespace, name.into()));
+        }
+    }
+    tasks
+}

@@ -1,0 +1,359 @@
+//! Google Cloud: fleet pools, self-managed pools and plain Workload Identity Federation.
+
+pub mod adc;
+pub mod settings;
+pub mod sidecar;
+
+use serde::{Deserialize, Serialize};
+use settings::{Email, IdentityProvider, Lifetime, Pool, Provider, Settings};
+
+use super::Facts;
+use crate::decision::{
+    Refusal,
+    config_map::{ConfigMap, GCP_DEFAULTS},
+    grant::{Bare, Dir, Grant, Identity, Layout, Role, Sidecar, Wanted},
+    keys::Key,
+    pod::Pod,
+    record::Record,
+    sources::{Found, Sources},
+    values::{Audience, DnsName, Expected, Seconds, Switch, optional},
+};
+
+pub const CREDENTIALS: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+pub const POINTERS: [&str; 2] = [CREDENTIALS, sidecar::HOST];
+pub const MOUNT_PATH: &str = "/var/run/secrets/tokens/gcp-ksa";
+const TOKEN: &str = "token";
+const PROJECT: &str = "GOOGLE_CLOUD_PROJECT";
+const CLI_PROJECT: &str = "CLOUDSDK_CORE_PROJECT";
+
+pub const MEMBERSHIPS: &str = "/apis/hub.gke.io/v1/memberships";
+pub const MEMBERSHIP: &str = "membership";
+
+/// The `spec` of a fleet member's Membership object.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Membership {
+    #[serde(deserialize_with = "optional")]
+    workload_identity_pool: Option<Pool>,
+    #[serde(deserialize_with = "optional")]
+    identity_provider: Option<IdentityProvider>,
+    #[serde(deserialize_with = "optional")]
+    scope_tenancy_identity_provider: Option<IdentityProvider>,
+}
+
+/// How Google comes to trust the cluster's tokens.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Federation {
+    Fleet { pool: Pool, provider: IdentityProvider, self_managed: bool },
+    Plain(Provider),
+}
+
+impl Federation {
+    /// The one for a namespace. Only config chooses a pool.
+    pub fn find(
+        settings: &Settings,
+        facts: &Facts,
+        namespace: &str,
+        chosen: Option<&Provider>,
+    ) -> Result<Self, &'static str> {
+        const NO_MEMBERSHIP: &str = "gcp.fromMembership is set, but no Membership named \"membership\" gives the pool and the identity provider";
+        let membership = facts.membership.clone().filter(|_| settings.from_membership).unwrap_or_default();
+        let team = settings.team_pool(namespace);
+        if let Some(provider) = chosen.or(settings.provider.as_ref().filter(|_| team.is_none())) {
+            return Ok(Self::Plain(provider.clone()));
+        }
+        let (pool, provider) = match team {
+            Some(team) => (
+                Some(team.pool.clone()),
+                team.identity_provider.clone().or(membership.scope_tenancy_identity_provider),
+            ),
+            None => (
+                settings.pool.clone().or(membership.workload_identity_pool),
+                settings.identity_provider.clone().or(membership.identity_provider),
+            ),
+        };
+        match pool.zip(provider) {
+            Some((pool, provider)) => Ok(Self::Fleet { pool, provider, self_managed: team.is_some() }),
+            None if settings.from_membership => Err(NO_MEMBERSHIP),
+            None => Err(
+                "Google is not configured. Set gcp.pool and gcp.identityProvider, or gcp.provider, in podvisa's config",
+            ),
+        }
+    }
+
+    /// The audience that the SDK sends to STS, which is not the token's.
+    pub fn sts_audience(&self) -> String {
+        match self {
+            Self::Fleet { pool, provider, .. } => format!("identitynamespace:{pool}:{provider}"),
+            Self::Plain(provider) => format!("//iam.googleapis.com/{}", provider.resource()),
+        }
+    }
+
+    /// `iam.googleapis.com/projects/…/workloadIdentityPools/…`, which every principal starts with.
+    pub fn pool_resource(&self, fleet_project_number: &str) -> String {
+        match self {
+            Self::Fleet { pool, .. } if pool.starts_with("projects/") => format!("iam.googleapis.com/{pool}"),
+            Self::Fleet { pool, .. } => {
+                format!(
+                    "iam.googleapis.com/projects/{fleet_project_number}/locations/global/workloadIdentityPools/{pool}"
+                )
+            }
+            Self::Plain(provider) => {
+                let pool = provider.resource().rsplitn(3, '/').last().unwrap_or_default();
+                format!("iam.googleapis.com/{pool}")
+            }
+        }
+    }
+
+    /// Google's name for a ServiceAccount. A plain provider is taken to map `assertion.sub`.
+    pub fn subject(&self, namespace: &str, name: &str) -> String {
+        match self {
+            Self::Fleet { .. } => format!("ns/{namespace}/sa/{name}"),
+            Self::Plain(_) => crate::issuer::subject(namespace, name),
+        }
+    }
+}
+
+/// What annotations may choose about the credential file. With the config, it yields the file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choices {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Provider>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub email: Option<Email>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifetime: Option<Lifetime>,
+}
+
+#[derive(Debug)]
+pub enum Delivery {
+    File,
+    /// The user's own ConfigMap holds the file.
+    OwnFile(DnsName),
+    Metadata(sidecar::Server),
+}
+
+#[derive(Debug)]
+pub struct Gcp {
+    pub federation: Federation,
+    pub choices: Choices,
+    pub delivery: Delivery,
+    pub audience: String,
+    pub subject: String,
+    pub universe: DnsName,
+    lifetime: i64,
+    settings: Vec<Wanted>,
+    defaults: ConfigMap,
+}
+
+#[derive(PartialEq)]
+enum Mode {
+    File,
+    Metadata,
+}
+
+impl std::str::FromStr for Mode {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        match text.to_ascii_lowercase().as_str() {
+            "file" => Ok(Self::File),
+            "metadata" => Ok(Self::Metadata),
+            _ => Err(Expected(r#""file" or "metadata""#)),
+        }
+    }
+}
+
+/// The nearest annotation that asks for Google, unless an opt-out is at least as near.
+fn request<'s>(sources: &'s Sources<'_>) -> Result<Option<Found<'s>>, Refusal> {
+    // On GKE the node's metadata server acts on this key, and a file would take its place.
+    let gke = sources.find(Key::GkeAccount).filter(|_| sources.config.gcp.covers(sources.account.namespace));
+    let others = [Key::PfnetProvider, Key::PfnetAccount, Key::GcpConfigMap].map(|key| sources.find(key));
+    let implied = others.into_iter().chain([gke]).flatten().max_by_key(|found| found.origin);
+    match sources.find(Key::Gcp) {
+        Some(switch) if Some(switch.origin) >= implied.map(|found| found.origin) => {
+            Ok(sources.parse::<Switch>(switch)?.0.then_some(switch))
+        }
+        _ => Ok(implied),
+    }
+}
+
+fn choices(sources: &Sources<'_>) -> Result<Choices, Refusal> {
+    let provider: Option<Provider> = sources.identity(Key::PfnetProvider)?;
+    let gke = sources.find(Key::GkeAccount).filter(|_| sources.config.gcp.covers(sources.account.namespace));
+    let email = match (gke, sources.find(Key::PfnetAccount)) {
+        (Some(gke), Some(pfnet)) if gke.origin == pfnet.origin && gke.value != pfnet.value => {
+            let other = pfnet.key.name(sources.config);
+            return Err(
+                sources.refuse(gke, format_args!("{other} names another account. Keep one of the two"))
+            );
+        }
+        (gke, pfnet) => gke.into_iter().chain(pfnet).max_by_key(|found| found.origin),
+    };
+    let email: Option<Email> = email.map(|found| sources.parse(found)).transpose()?;
+    let lifetime = sources.setting(Key::GcpLifetime).or(sources.config.gcp.impersonation_lifetime);
+    Ok(Choices { provider, lifetime: lifetime.filter(|_| email.is_some()), email })
+}
+
+pub fn resolve(sources: &Sources<'_>, pod: &Pod<'_>) -> Result<Option<Gcp>, Refusal> {
+    let Some(request) = request(sources)? else {
+        if let Some(found) = sources.find(Key::GcpMode).filter(|_| sources.find(Key::Gcp).is_none()) {
+            sources.warn(
+                sources.describe(found, "ignored: nothing asks for a Google identity (see podvisa.dev/gcp)"),
+            );
+        }
+        return Ok(None);
+    };
+    let (settings, account) = (&sources.config.gcp, sources.account);
+    let choices = choices(sources)?;
+    let federation = Federation::find(settings, sources.facts, account.namespace, choices.provider.as_ref())
+        .map_err(|why| sources.refuse(request, why))?;
+
+    let subject = federation.subject(account.namespace, account.name);
+    let pfnet = choices.provider.is_some();
+    let audience = match &federation {
+        Federation::Fleet { pool, .. } => pool.to_string(),
+        Federation::Plain(_) => {
+            if subject.len() > 127 {
+                let length = subject.len();
+                sources.warn(format!(
+                    "Google takes subjects of up to 127 bytes and this one has {length}: {subject}"
+                ));
+            }
+            match sources.setting::<Audience>(Key::PfnetAudience).or_else(|| settings.audience.clone()) {
+                Some(audience) => audience.to_string(),
+                None if pfnet => "sts.googleapis.com".into(),
+                None => format!("https:{}", federation.sts_audience()),
+            }
+        }
+    };
+    let usual = Seconds(if matches!(federation, Federation::Fleet { .. }) { 172_800 } else { 86_400 });
+    let lifetime = sources.lifetime(Key::PfnetExpiration, settings.token_expiration.unwrap_or(usual), 3600);
+
+    let defaults = defaults(settings, sources.facts);
+    let variables = variables(&defaults, &choices);
+    let own_file = sources.find(Key::GcpConfigMap);
+    let delivery = match (sources.setting(Key::GcpMode) == Some(Mode::Metadata), own_file) {
+        (true, Some(found)) => {
+            return Err(
+                sources.refuse(found, "podvisa.dev/gcp-mode: metadata reads no file. Keep one of the two")
+            );
+        }
+        (true, None) => {
+            let project = defaults
+                .data
+                .get(PROJECT)
+                .map(String::as_str)
+                .or(choices.email.as_ref().and_then(Email::project));
+            Delivery::Metadata(sidecar::Server::new(sources, pod, &federation, &choices, project)?)
+        }
+        (false, Some(found)) => Delivery::OwnFile(sources.parse(found)?),
+        (false, None) => Delivery::File,
+    };
+    let universe = settings.universe_domain.clone();
+    Ok(Some(Gcp {
+        federation,
+        choices,
+        delivery,
+        audience,
+        subject,
+        universe,
+        lifetime,
+        settings: variables,
+        defaults,
+    }))
+}
+
+/// The variables that are the same for the whole cluster.
+pub fn defaults(settings: &Settings, facts: &Facts) -> ConfigMap {
+    let membership = facts.membership.as_ref().filter(|_| settings.from_membership);
+    let pool = settings.pool.as_ref().or(membership.and_then(|m| m.workload_identity_pool.as_ref()));
+    let pool_project =
+        pool.and_then(|pool| pool.strip_suffix(".svc.id.goog")).filter(|name| !name.contains('.'));
+    let project = settings.project_id.as_deref().or(pool_project);
+    let all =
+        [(PROJECT, project), (CLI_PROJECT, project), ("CLOUDSDK_COMPUTE_REGION", settings.region.as_deref())];
+    let data = all.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
+    ConfigMap { name: GCP_DEFAULTS.into(), data }
+}
+
+/// The project and the region. Without a project, Node's library can fail to get a token at all.
+fn variables(defaults: &ConfigMap, choices: &Choices) -> Vec<Wanted> {
+    let default = |name| defaults.data.get(name).map(|value| Wanted::new(Role::Default, name, value));
+    let from_email = |role, name| Some(Wanted::new(role, name, choices.email.as_ref()?.project()?));
+    // pfnet's webhook gives gcloud the impersonated account's project.
+    let pfnet = choices.provider.as_ref().and_then(|_| from_email(Role::Setting, CLI_PROJECT));
+    let project = default(PROJECT).or_else(|| from_email(Role::Guess, PROJECT));
+    [
+        project.map(|wanted| wanted.unless(&["GCLOUD_PROJECT"])),
+        pfnet.or_else(|| default(CLI_PROJECT)).or_else(|| from_email(Role::Guess, CLI_PROJECT)),
+        default("CLOUDSDK_COMPUTE_REGION"),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+impl Identity for Gcp {
+    fn cloud(&self) -> &'static str {
+        "gcp"
+    }
+
+    fn who(&self) -> String {
+        match (&self.delivery, &self.choices.email, &self.federation) {
+            (Delivery::OwnFile(name), ..) => format!("the account in ConfigMap {name}"),
+            (_, Some(email), _) => email.to_string(),
+            (_, None, Federation::Fleet { pool, .. }) => format!("{} in {pool}", self.subject),
+            (_, None, Federation::Plain(provider)) => format!("{} in {}", self.subject, provider.resource()),
+        }
+    }
+
+    fn layout(&self) -> Layout<'_> {
+        Layout {
+            volume: "gcp-ksa",
+            mount_path: MOUNT_PATH,
+            token_path: TOKEN,
+            audience: &self.audience,
+            lifetime: self.lifetime,
+            spread: 0,
+            skip: Key::PfnetSkip,
+            label: None,
+        }
+    }
+
+    fn grant(&self, dir: &Dir<'_>) -> Grant {
+        let mut grant = match &self.delivery {
+            Delivery::File => adc::kept(&self.federation, &self.choices, &self.universe, dir),
+            Delivery::OwnFile(config_map) => adc::own(config_map, dir),
+            Delivery::Metadata(server) => server.grant(),
+        };
+        grant.variables.extend(self.settings.iter().cloned());
+        grant
+    }
+
+    fn stands_aside(&self, container: &Bare<'_>, grant: &Grant) -> bool {
+        let ours = |name: &str| grant.pointer().filter(|pointer| pointer.name == name);
+        POINTERS.iter().any(|name| match ours(name) {
+            Some(pointer) => container.overrides(pointer).is_some(),
+            None => container.sets(name),
+        })
+    }
+
+    fn defaults(&self) -> Option<ConfigMap> {
+        Some(self.defaults.clone())
+    }
+
+    fn sidecar(&self) -> Option<Sidecar> {
+        match &self.delivery {
+            Delivery::Metadata(server) => Some(server.sidecar.clone()),
+            _ => None,
+        }
+    }
+
+    fn note(&self, record: &mut Record) {
+        if matches!(self.delivery, Delivery::File) && self.choices != Choices::default() {
+            record.adc = Some(self.choices.clone());
+        }
+    }
+}

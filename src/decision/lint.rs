@@ -1,0 +1,130 @@
+//! Warnings about mistakes in annotations, for the object on which they are made.
+
+use super::{
+    Context,
+    keys::{AZURE_LABEL, BOTO_ANNOTATION, Carrier, Family, INJECTED_LABEL, Key, RECORD_ANNOTATION},
+    offered,
+    pod::Metadata,
+    values::{Switch, nearest, quoted},
+};
+use crate::config::Config;
+
+const MOST: usize = 8;
+
+/// Keys of the peers that look like slips for ours, or that do nothing here and do no harm.
+const KNOWN_SUFFIXES: [&str; 5] =
+    ["injection-mode", "gcloud-run-as-user", "external-credentials-json", "proxy-sidecar-port", "use"];
+
+/// For a ServiceAccount. `context.account` must describe it.
+pub fn service_account(context: Context<'_>, metadata: &Metadata<'_>) -> Vec<String> {
+    let mut warnings = service_account_keys(context.config, metadata);
+    warnings.extend(unconfigured(context).map(|(_, warning)| warning));
+    let (identities, about_settings) = offered(context);
+    warnings.extend(identities.err().map(|refusal| format!("pods will be refused: {refusal}")));
+    warnings.extend(about_settings);
+    warnings
+}
+
+pub fn service_account_keys(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
+    keys(config, metadata, Some(Carrier::ServiceAccount))
+}
+
+/// The ServiceAccount's keys that ask for a cloud which podvisa leaves to others.
+pub fn unconfigured(Context { config, account, .. }: Context<'_>) -> impl Iterator<Item = (Key, String)> {
+    let all = [
+        (Key::AwsRole, !config.aws.enabled, "aws.enabled is false"),
+        (Key::AwsPodIdentity, !config.aws.enabled, "aws.enabled is false"),
+        (
+            Key::GkeAccount,
+            !config.gcp.covers(account.namespace),
+            "Google is not configured (gcp.pool or gcp.provider)",
+        ),
+        (Key::AzureClient, config.azure.is_none(), "Azure is not configured (azure.tenantId)"),
+    ];
+    let present =
+        all.into_iter().filter(move |(key, off, _)| *off && account.annotations.get(*key).is_some());
+    present.map(|(key, _, why)| (key, format!("podvisa does not act on {}: {why}", key.name(config))))
+}
+
+pub fn namespace(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
+    let mut warnings = keys(config, metadata, Some(Carrier::Namespace));
+    let name = Key::Gcp.name(config);
+    let value = metadata.annotations.get(&name).filter(|value| !value.trim().is_empty());
+    match value.map(|value| (value, value.parse())) {
+        Some((value, Err(expected))) => {
+            warnings.push(format!("pods will be refused: {name} is {}; {expected}", quoted(value)))
+        }
+        Some((_, Ok(Switch(true)))) if !config.gcp.covers(&metadata.name) => {
+            warnings.push(format!("pods will be refused: {name} asks for Google, which is not configured"));
+        }
+        _ => {}
+    }
+    warnings
+}
+
+pub fn pod(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
+    let mut warnings = keys(config, metadata, Some(Carrier::Pod));
+    if metadata.annotations.get(AZURE_LABEL).is_some() && metadata.labels.get(AZURE_LABEL).is_none() {
+        warnings.push(format!("{AZURE_LABEL} must be a label of the pod, not an annotation"));
+    }
+    warnings
+}
+
+/// For a Deployment or the like: its own metadata, and its pod template's.
+pub fn workload(config: &Config, own: &Metadata<'_>, template: &Metadata<'_>) -> Vec<String> {
+    let mut warnings = keys(config, own, None);
+    warnings.extend(pod(config, template));
+    if template.labels.get(INJECTED_LABEL).is_some() {
+        warnings.push(format!(
+            "remove the label {INJECTED_LABEL} from the pod template: it hides the pods from podvisa's guard"
+        ));
+    }
+    warnings
+}
+
+/// The key that `name` is probably a slip for.
+pub fn intended(config: &Config, name: &str) -> Option<String> {
+    let (prefix, suffix) = name.rsplit_once('/').unwrap_or(("", name));
+    let same_family = |key: &&Key| nearest(prefix, [key.family().prefix(config)]).is_some();
+    let bare = |text: &str| text.replace(['-', '_', '.'], "").to_lowercase();
+    let family: Vec<_> = Key::ALL.iter().filter(same_family).collect();
+    let close = nearest(suffix, family.iter().map(|key| key.suffix()));
+    let in_family =
+        family.iter().find(|key| Some(key.suffix()) == close || bare(key.suffix()) == bare(suffix));
+    // Other tools share these prefixes, so a longer or shorter name counts only for the keys that matter most.
+    let main = [Key::AwsRole, Key::GkeAccount, Key::PfnetProvider, Key::AzureClient];
+    let related = |key: &&Key| {
+        let (typed, real) = (bare(suffix), bare(key.suffix()));
+        let part = typed.len() >= 4 && (real.contains(&typed) || typed.contains(&real));
+        (same_family(key) && part) || (prefix == Family::Podvisa.prefix(config) && typed == real)
+    };
+    in_family.copied().or_else(|| main.iter().find(related)).map(|key| key.name(config))
+}
+
+/// Keys that are misspelt, on the wrong object, or written as labels. `None` is a workload.
+fn keys(config: &Config, metadata: &Metadata<'_>, carrier: Option<Carrier>) -> Vec<String> {
+    let annotations = metadata.annotations.iter().filter_map(|(name, _)| match Key::parse(config, name) {
+        Some(key) if carrier.is_some_and(|carrier| key.counts_on(carrier)) => None,
+        Some(key) => Some(format!("annotation {name} has no effect here: put it on {}", home(key))),
+        None if [RECORD_ANNOTATION, BOTO_ANNOTATION].contains(&name) => None,
+        None if name.rsplit('/').next().is_some_and(|suffix| KNOWN_SUFFIXES.contains(&suffix)) => None,
+        None => match intended(config, name) {
+            Some(key) => Some(format!("unknown annotation {}: did you mean {key}?", quoted(name))),
+            None => name.starts_with("podvisa.dev/").then(|| format!("unknown annotation {}", quoted(name))),
+        },
+    });
+    let labels = metadata.labels.iter().filter_map(|(name, _)| {
+        Key::parse(config, name)
+            .map(|key| format!("{name} must be an annotation on {}, not a label", home(key)))
+    });
+    annotations.chain(labels).take(MOST).collect()
+}
+
+fn home(key: Key) -> String {
+    let names = key.carriers().iter().map(|carrier| match carrier {
+        Carrier::Namespace => "the Namespace",
+        Carrier::ServiceAccount => "the ServiceAccount",
+        Carrier::Pod => "the pod (template)",
+    });
+    names.collect::<Vec<_>>().join(" or ")
+}

@@ -1,0 +1,276 @@
+//! A read-only view of the few parts of a pod that the decision needs.
+//!
+//! It borrows from the request and skips the rest. It is never sent back, so fields that
+//! podvisa does not know cannot be lost.
+
+mod borrowed;
+
+pub use borrowed::{List, Map, Text};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+
+/// Longer lists are refused: each item costs more memory here than in the request.
+pub const MOST_CONTAINERS: usize = 500;
+pub const MOST_VOLUMES: usize = 10_000;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Pod<'a> {
+    #[serde(deserialize_with = "metadata")]
+    pub metadata: Metadata<'a>,
+    pub spec: Spec<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Metadata<'a> {
+    pub name: Text<'a>,
+    pub generate_name: Text<'a>,
+    pub namespace: Text<'a>,
+    pub uid: Text<'a>,
+    pub labels: Map<'a>,
+    pub annotations: Map<'a>,
+    pub owner_references: List<Owner<'a>, 1000>,
+    pub creation_timestamp: Text<'a>,
+    pub deletion_timestamp: Text<'a>,
+    /// A pod template may have no `metadata` at all.
+    #[serde(skip)]
+    pub is_present: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Owner<'a> {
+    pub kind: Text<'a>,
+    pub name: Text<'a>,
+    pub uid: Text<'a>,
+    pub controller: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Spec<'a> {
+    service_account_name: Text<'a>,
+    service_account: Text<'a>,
+    pub init_containers: List<Container<'a>, MOST_CONTAINERS>,
+    pub containers: List<Container<'a>, MOST_CONTAINERS>,
+    pub volumes: List<Volume<'a>, MOST_VOLUMES>,
+    pub host_network: Option<bool>,
+    pub host_aliases: List<HostAlias<'a>>,
+    pub security_context: Option<SecurityContext<'a>>,
+    node_selector: Map<'a>,
+    os: Option<Named<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Container<'a> {
+    #[serde(default)]
+    pub name: Text<'a>,
+    #[serde(default)]
+    pub args: List<Text<'a>>,
+    #[serde(default)]
+    pub env: List<Variable<'a>>,
+    #[serde(default)]
+    pub env_from: List<EnvSource<'a>>,
+    #[serde(default)]
+    pub volume_mounts: List<Mount<'a>, MOST_VOLUMES>,
+    #[serde(default)]
+    pub volume_devices: List<Device<'a>>,
+    #[serde(default)]
+    pub ports: List<Port>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Variable<'a> {
+    pub name: Text<'a>,
+    /// Empty when it comes from `valueFrom`.
+    #[serde(default)]
+    pub value: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct EnvSource<'a> {
+    pub config_map_ref: Option<Box<Named<'a>>>,
+    pub secret_ref: Option<Box<Named<'a>>>,
+    pub prefix: Text<'a>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Mount<'a> {
+    pub name: Text<'a>,
+    pub mount_path: Text<'a>,
+    pub read_only: Option<bool>,
+    #[serde(default)]
+    pub sub_path: Text<'a>,
+    #[serde(default)]
+    pub sub_path_expr: Text<'a>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Device<'a> {
+    pub device_path: Text<'a>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Port {
+    pub container_port: Option<i32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Volume<'a> {
+    pub name: Text<'a>,
+    projected: Option<Projected<'a>>,
+    secret: Option<IgnoredAny>,
+    config_map: Option<IgnoredAny>,
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Projected<'a> {
+    sources: List<Projection<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Projection<'a> {
+    service_account_token: Option<Box<Token<'a>>>,
+    config_map: Option<Box<ConfigMapSource<'a>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Token<'a> {
+    #[serde(default)]
+    pub audience: Text<'a>,
+    pub expiration_seconds: Option<i64>,
+    pub path: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct ConfigMapSource<'a> {
+    pub name: Text<'a>,
+    pub items: List<Item<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Item<'a> {
+    pub key: Text<'a>,
+    pub path: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct HostAlias<'a> {
+    pub ip: Text<'a>,
+    pub hostnames: List<Text<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct SecurityContext<'a> {
+    pub run_as_user: Option<i64>,
+    pub sysctls: List<Variable<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Named<'a> {
+    pub name: Text<'a>,
+}
+
+/// An object that holds a pod template, or a template that holds one.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Workload<'a> {
+    spec: WorkloadSpec<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct WorkloadSpec<'a> {
+    template: Option<Pod<'a>>,
+    job_template: Option<Box<Workload<'a>>>,
+}
+
+impl<'a> Workload<'a> {
+    pub fn template(&self) -> Option<&Pod<'a>> {
+        self.spec.template.as_ref().or_else(|| self.spec.job_template.as_ref()?.template())
+    }
+}
+
+impl<'a> Spec<'a> {
+    pub fn account_name(&self) -> &str {
+        let names = [&*self.service_account_name, &*self.service_account];
+        names.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
+    }
+
+    pub fn is_windows(&self) -> bool {
+        let selects = |key| self.node_selector.get(key) == Some("windows");
+        self.os.as_ref().is_some_and(|os| &*os.name == "windows")
+            || selects("kubernetes.io/os")
+            || selects("beta.kubernetes.io/os")
+    }
+
+    /// Init containers, then ordinary ones.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container<'a>> {
+        self.init_containers.iter().chain(self.containers.iter())
+    }
+
+    pub fn sysctls(&self) -> &[Variable<'a>] {
+        self.security_context.as_ref().map_or(&[], |context| &context.sysctls)
+    }
+}
+
+impl Metadata<'_> {
+    pub fn controller(&self) -> Option<&Owner<'_>> {
+        self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+}
+
+impl Container<'_> {
+    /// The value that the container ends up with: the last of that name.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.iter().rfind(|variable| &*variable.name == name).map(|variable| &*variable.value)
+    }
+}
+
+impl<'a> Volume<'a> {
+    fn projections(&self) -> impl Iterator<Item = &Projection<'a>> {
+        self.projected.iter().flat_map(|projected| projected.sources.iter())
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Token<'a>> {
+        self.projections().filter_map(|source| source.service_account_token.as_deref())
+    }
+
+    pub fn config_maps(&self) -> impl Iterator<Item = &ConfigMapSource<'a>> {
+        self.projections().filter_map(|source| source.config_map.as_deref())
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.secret.is_some()
+    }
+
+    /// The kubelet mounts these kinds read-only, whatever the mount says.
+    pub fn is_read_only(&self) -> bool {
+        self.projected.is_some()
+            || self.secret.is_some()
+            || self.config_map.is_some()
+            || self.downward_api.is_some()
+    }
+}
+
+fn metadata<'de: 'a, 'a, D: Deserializer<'de>>(input: D) -> Result<Metadata<'a>, D::Error> {
+    let metadata = Option::<Metadata<'a>>::deserialize(input)?;
+    Ok(metadata.map(|metadata| Metadata { is_present: true, ..metadata }).unwrap_or_default())
+}

@@ -1,0 +1,135 @@
+//! The record on a pod, and which parts of a pod it shows to be podvisa's.
+//!
+//! Tenants can edit the record. So a part is podvisa's only if it also looks like something
+//! podvisa makes, and a variable only while it still has the value that podvisa gave it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::Hasher,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    clouds::{self, gcp},
+    config_map::{self, ADC, AWS_DEFAULTS, GCP_DEFAULTS},
+    grant::Bare,
+    keys::RECORD_ANNOTATION,
+    pod::{Container, EnvSource, Mount, Pod, Variable, Volume},
+};
+
+pub const VERSION: u32 = 1;
+
+/// Stored on pods: every later release must read every earlier version.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub v: u32,
+    /// Who the pod is, by cloud.
+    pub is: BTreeMap<String, String>,
+    /// The volumes that podvisa added, by cloud.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub volumes: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<Added>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adc: Option<gcp::Choices>,
+    /// The sidecar's image, before any other webhook rewrote it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sidecar: Option<String>,
+    /// Labels, sysctls and host names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<String>,
+}
+
+/// What a group of containers got.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Added {
+    pub to: Vec<String>,
+    /// Names, each with the [`digest`] of its value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<String>,
+}
+
+impl Record {
+    pub fn read(pod: &Pod<'_>) -> Option<Self> {
+        let record: Self = serde_json::from_str(pod.metadata.annotations.get(RECORD_ANNOTATION)?).ok()?;
+        (record.v == VERSION).then_some(record)
+    }
+}
+
+/// The low 32 bits of FNV-1a. It notices an edit and guards no secret.
+pub fn digest(value: &str) -> String {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(value.as_bytes());
+    hex::encode(&hasher.finish().to_be_bytes()[4..])
+}
+
+/// The parts of a pod that an earlier pass put there.
+#[derive(Debug)]
+pub struct Owned<'a> {
+    pub record: Option<Record>,
+    pub volumes: Vec<&'a str>,
+    /// From a container's name to its place in `record.added`.
+    groups: HashMap<String, usize>,
+}
+
+impl<'a> Owned<'a> {
+    pub fn find(pod: &'a Pod<'a>) -> Self {
+        let record = Record::read(pod);
+        let sidecar = pod.spec.init_containers.iter().find(|container| gcp::sidecar::is_ours(container));
+        let is_ours = |volume: &&Volume<'_>| {
+            let recorded = record.iter().flat_map(|r| r.volumes.values()).any(|name| *name == *volume.name);
+            // These two show it even after the record is gone, as in `kubectl debug --copy-to`.
+            let reads_ours = volume.config_maps().any(|source| config_map::is_named_after(&source.name, ADC));
+            let feeds_sidecar =
+                sidecar.and_then(|c| c.volume_mounts.first()).is_some_and(|m| *m.name == *volume.name);
+            (recorded || reads_ours || feeds_sidecar)
+                && volume.tokens().any(|token| !token.audience.is_empty())
+        };
+        let volumes = pod.spec.volumes.iter().filter(is_ours).map(|volume| &*volume.name).take(8).collect();
+        let groups = record.iter().flat_map(|record| record.added.iter().enumerate());
+        let groups =
+            groups.flat_map(|(at, added)| added.to.iter().map(move |name| (name.clone(), at))).collect();
+        Self { record, volumes, groups }
+    }
+
+    fn added(&self, container: &Container<'_>) -> Option<&Added> {
+        self.record.as_ref()?.added.get(*self.groups.get(&*container.name)?)
+    }
+
+    pub fn variable(&self, container: &Container<'_>, variable: &Variable<'_>) -> bool {
+        let recorded = self.added(container).and_then(|added| added.env.get(&*variable.name));
+        recorded.is_some_and(|recorded| *recorded == digest(&variable.value) && clouds::gives(&variable.name))
+    }
+
+    pub fn mount(&self, container: &Container<'_>, mount: &Mount<'_>) -> bool {
+        self.volumes.contains(&&*mount.name)
+            && self
+                .added(container)
+                .is_some_and(|added| added.mounts.iter().any(|path| *path == *mount.mount_path))
+    }
+
+    pub fn env_source(source: &EnvSource<'_>) -> bool {
+        let is_ours = |name: &str| {
+            [AWS_DEFAULTS, GCP_DEFAULTS].iter().any(|ours| config_map::is_named_after(name, ours))
+        };
+        source.config_map_ref.as_ref().is_some_and(|reference| is_ours(&reference.name))
+    }
+
+    pub fn also(&self, name: &str) -> bool {
+        self.record.iter().flat_map(|record| &record.also).any(|recorded| recorded == name)
+    }
+
+    pub fn strip(&self, container: &'a Container<'a>) -> Bare<'a> {
+        Bare {
+            whole: container,
+            env: container.env.iter().filter(|variable| !self.variable(container, variable)).collect(),
+            mounts: container.volume_mounts.iter().filter(|mount| !self.mount(container, mount)).collect(),
+            has_env_from: !container.env_from.iter().all(Self::env_source),
+        }
+    }
+}

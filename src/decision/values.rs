@@ -1,0 +1,217 @@
+//! Reads values as people type them.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, de};
+
+/// What would have worked in place of an unusable value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("expected {0}")]
+pub struct Expected(pub &'static str);
+
+/// Declares a string type whose values have passed `check`, after trimming.
+macro_rules! checked_text {
+    ($(#[$doc:meta])* $name:ident, $expected:literal, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+        pub struct $name(String);
+
+        impl std::str::FromStr for $name {
+            type Err = $crate::decision::values::Expected;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let check: fn(&str) -> bool = $check;
+                let text = text.trim();
+                if check(text) { Ok(Self(text.into())) } else { Err($crate::decision::values::Expected($expected)) }
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                $crate::decision::values::parsed(input)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_text;
+
+checked_text!(
+    /// The audience of a projected token.
+    Audience,
+    "an audience with no spaces, such as sts.amazonaws.com",
+    is_word
+);
+
+checked_text!(
+    /// The name of a Kubernetes object, or a domain.
+    DnsName,
+    "a name of lower-case letters, digits, '-' and '.'",
+    |text| text.len() <= 253 && text.split('.').all(is_dns_part)
+);
+
+checked_text!(
+    /// The name of a volume.
+    DnsLabel,
+    "a name of at most 63 lower-case letters, digits and '-'",
+    |text| text.len() <= 63 && is_dns_part(text)
+);
+
+checked_text!(
+    /// The region of a cloud or of an object store.
+    Region,
+    "a region such as eu-west-1",
+    |text| is_made_of(text, "-_")
+);
+
+checked_text!(MountPath, "an absolute path such as /var/run/secrets/tokens", |text| text.starts_with('/')
+    && text.len() > 1
+    && is_made_of(text, "/._-"));
+
+checked_text!(
+    /// A path inside a volume.
+    FilePath,
+    "a relative path such as token",
+    |text| !text.starts_with('/') && !text.contains("..") && is_made_of(text, "/._-")
+);
+
+checked_text!(Url, "an http:// or https:// address", |text| is_word(text)
+    && (text.starts_with("http://") || text.starts_with("https://")));
+
+/// Keeps a value small enough to stand in a variable, a file and the record.
+const LONGEST: usize = 2048;
+
+/// Printable ASCII with no spaces.
+pub fn is_word(text: &str) -> bool {
+    (1..=LONGEST).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic())
+}
+
+/// ASCII letters, digits and the characters of `others`.
+pub fn is_made_of(text: &str, others: &str) -> bool {
+    (1..=LONGEST).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+pub fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())
+}
+
+fn is_dns_part(text: &str) -> bool {
+    is_made_of(text, "-") && text.trim_matches('-') == text && !text.bytes().any(|b| b.is_ascii_uppercase())
+}
+
+/// A boolean. The guard's CEL holds the same two lists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = Expected;
+
+    fn from_str(text: &str) -> Result<Self, Expected> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" | "yes" | "on" => Ok(Self(true)),
+            "false" | "f" | "0" | "no" | "off" => Ok(Self(false)),
+            _ => Err(Expected(r#""true" or "false""#)),
+        }
+    }
+}
+
+/// A span of `MIN` to `MAX` seconds, written as `3600` or `1h`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+pub struct Seconds<const MIN: i64, const MAX: i64>(pub i64);
+
+/// A token's lifetime before it is raised to its cloud's floor. The API server takes up to 2^32.
+pub type TokenLifetime = Seconds<{ i64::MIN }, { 1 << 32 }>;
+
+impl<const MIN: i64, const MAX: i64> Seconds<MIN, MAX> {
+    pub fn duration(self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.0.unsigned_abs())
+    }
+}
+
+impl<const MIN: i64, const MAX: i64> FromStr for Seconds<MIN, MAX> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let duration = || humantime::parse_duration(text).ok()?.as_secs().try_into().ok();
+        match text.parse().ok().or_else(duration) {
+            Some(seconds) if seconds < MIN => Err(format!("expected at least {MIN} seconds")),
+            Some(seconds) if seconds > MAX => Err(format!("expected at most {MAX} seconds")),
+            Some(seconds) => Ok(Self(seconds)),
+            None => Err("expected seconds or a duration, such as 3600 or 1h".into()),
+        }
+    }
+}
+
+impl<'de, const MIN: i64, const MAX: i64> Deserialize<'de> for Seconds<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(input)? {
+            serde_json::Value::String(text) => parse_or_explain(&text),
+            other => parse_or_explain(&other.to_string()),
+        }
+    }
+}
+
+/// The container names in a list. The guard's CEL splits in the same way.
+pub fn names(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c.is_ascii_whitespace() || ",;\"'[]".contains(c)).filter(|name| !name.is_empty())
+}
+
+/// A user's text, made short and safe for a message.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The candidate that `typed` is most likely a slip for.
+pub fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+    let typed = typed.to_lowercase();
+    let distance = |name: &S| strsim::osa_distance(&typed, &name.as_ref().to_lowercase());
+    candidates
+        .into_iter()
+        .filter(|name| name.as_ref().len().abs_diff(typed.len()) <= 3)
+        .map(|name| (distance(&name), name))
+        .filter(|(distance, _)| *distance <= (typed.len() / 3).clamp(1, 3))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, name)| name)
+}
+
+fn parse_or_explain<T: FromStr<Err: std::fmt::Display>, E: de::Error>(text: &str) -> Result<T, E> {
+    text.parse().map_err(|expected| E::custom(format!("found {}; {expected}", quoted(text))))
+}
+
+/// Deserializes through `FromStr`.
+pub fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(
+    input: D,
+) -> Result<T, D::Error> {
+    parse_or_explain(&String::deserialize(input)?)
+}
+
+/// Like [`parsed`], and takes `""` as unset, which is how chart values are often left.
+pub fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    let text = Option::<String>::deserialize(input)?.filter(|text| !text.trim().is_empty());
+    text.as_deref().map(parse_or_explain).transpose()
+}
+
+/// Makes a built-in default, which the tests of the default config prove usable.
+pub fn builtin<T: FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().expect("a built-in default is valid")
+}

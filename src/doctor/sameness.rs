@@ -1,0 +1,73 @@
+//! In a fleet, an equal namespace and name are one principal in every cluster that shares the pool.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Chart, Doctor,
+    report::{Report, Status, Step},
+    target::kubectl,
+};
+use crate::decision::{self, clouds::gcp::Federation};
+
+/// For each pool, namespace and name: the contexts that have it, and whether it asks for Google there.
+#[derive(Debug, Default)]
+pub struct Principals(BTreeMap<(String, String, String), Vec<(String, bool)>>);
+
+impl Principals {
+    pub fn add(&mut self, context: &str, doctor: &Doctor<'_>, chart: &Chart, only: Option<&str>) {
+        let accounts =
+            chart.survey.accounts.iter().flat_map(|(name, homes)| homes.keys().map(move |home| (home, name)));
+        for (namespace, name) in accounts.filter(|(namespace, _)| only.is_none_or(|only| only == *namespace))
+        {
+            // A namesake with no annotation counts: anyone who can run a pod there can project its token.
+            let pool =
+                Federation::find(&doctor.installation.config.gcp, &chart.survey.facts, namespace, None);
+            let Ok(Federation::Fleet { pool, .. }) = pool else { continue };
+            let gcp = decision::offered(doctor.context(chart, namespace, name))
+                .0
+                .ok()
+                .and_then(|identities| identities.gcp);
+            let asks = gcp.is_some_and(|gcp| matches!(gcp.federation, Federation::Fleet { .. }));
+            self.0
+                .entry((pool.to_string(), namespace.clone(), name.clone()))
+                .or_default()
+                .push((context.into(), asks));
+        }
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        let mut shared = self
+            .0
+            .iter()
+            .filter(|(_, places)| places.len() > 1 && places.iter().any(|(_, asks)| *asks))
+            .peekable();
+        if shared.peek().is_none() {
+            report.about(Step::Sameness, "shared", "").end(
+                Status::Note,
+                "the clusters share no fleet identity that is in use",
+                None,
+            );
+        }
+        for ((pool, namespace, name), places) in shared {
+            let contexts: Vec<_> = places
+                .iter()
+                .map(|(context, asks)| format!("{context}{}", if *asks { "" } else { " (not annotated)" }))
+                .collect();
+            let message = format!("one principal of {pool} in {}", contexts.join(", "));
+            let check = report.about(Step::Sameness, "shared", &format!("{namespace}/{name}"));
+            if name == "default" {
+                let fix = format!(
+                    "{}  # and move the grant to it",
+                    kubectl(namespace, ["create", "serviceaccount", "NAME"])
+                );
+                check.end(
+                    Status::Warning,
+                    format!("{message}, granted through `default`, which any pod there gets"),
+                    Some(fix),
+                );
+            } else {
+                check.end(Status::Note, message, None);
+            }
+        }
+    }
+}

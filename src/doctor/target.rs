@@ -1,0 +1,161 @@
+//! What the user asked about.
+
+use anyhow::Context;
+use kube::Client;
+use serde::Deserialize;
+
+use crate::{
+    cluster::api::{self, Collection},
+    decision::{pod::Pod, values::DnsName},
+    manifests::Object,
+    trust::command,
+};
+
+/// The API's path, the plural, and the short name.
+const KINDS: [(&str, &str, &str); 9] = [
+    ("api/v1", "namespaces", "ns"),
+    ("api/v1", "pods", "po"),
+    ("api/v1", "serviceaccounts", "sa"),
+    ("apis/apps/v1", "deployments", "deploy"),
+    ("apis/apps/v1", "statefulsets", "sts"),
+    ("apis/apps/v1", "daemonsets", "ds"),
+    ("apis/apps/v1", "replicasets", "rs"),
+    ("apis/batch/v1", "jobs", "job"),
+    ("apis/batch/v1", "cronjobs", "cj"),
+];
+
+#[derive(Debug)]
+pub struct Target {
+    /// `None` is all of them.
+    pub namespace: Option<String>,
+    /// The path of one object.
+    path: Option<String>,
+}
+
+impl Target {
+    /// Reads `KIND/NAME` or `KIND NAME` as kubectl does. A bare name is a namespace.
+    pub fn parse(words: &[String], namespace: Option<&str>) -> anyhow::Result<Self> {
+        let text = words.join("/");
+        if text.is_empty() {
+            return Ok(Self { namespace: namespace.map(Into::into), path: None });
+        }
+        let (kind, name) = text.split_once('/').unwrap_or(("ns", &text));
+        let (kind, name) =
+            (kind.split('.').next().unwrap_or_default().to_lowercase(), name.parse::<DnsName>()?);
+        let is_it = |(_, plural, short): &&(&str, &str, &str)| {
+            [*plural, plural.trim_end_matches('s'), *short].contains(&&*kind)
+        };
+        let known =
+            || format!("unknown kind {kind:?}; use one of {}", KINDS.map(|(.., short)| short).join(", "));
+        let (api, plural, _) = KINDS.iter().find(is_it).with_context(known)?;
+        if *plural == "namespaces" {
+            return Ok(Self { namespace: Some(name.to_string()), path: None });
+        }
+        let namespace = namespace.context("a named object cannot be combined with --all-namespaces")?;
+        Ok(Self {
+            namespace: Some(namespace.into()),
+            path: Some(format!("/{api}/namespaces/{namespace}/{plural}/{name}")),
+        })
+    }
+
+    pub async fn patient(&self, client: &Client) -> anyhow::Result<Option<Patient>> {
+        let (Some(path), Some(namespace)) = (&self.path, self.namespace.clone()) else { return Ok(None) };
+        let value = api::get_as(client, path).await.with_context(|| format!("in namespace {namespace}"))?;
+        let object = Object { place: "the cluster".into(), value };
+        let label = format!("{namespace}/{}/{}", object.kind().to_lowercase(), object.name());
+        let stand_in = serde_json::json!({"spec": {"serviceAccountName": object.name()}});
+        Ok(Some(Patient { namespace, label, object, stand_in }))
+    }
+}
+
+/// One pod, workload or ServiceAccount.
+pub struct Patient {
+    pub namespace: String,
+    pub label: String,
+    pub object: Object,
+    /// The pod that a ServiceAccount stands for.
+    stand_in: serde_json::Value,
+}
+
+impl Patient {
+    pub fn is_account(&self) -> bool {
+        self.object.template().is_none()
+    }
+
+    pub fn pod(&self) -> anyhow::Result<Pod<'_>> {
+        Ok(match self.object.template() {
+            Some(pointer) => self.object.read(pointer)?,
+            None => Pod::deserialize(&self.stand_in)?,
+        })
+    }
+
+    /// Its running pods. `None` when it is a pod itself.
+    pub fn pods(&self) -> Option<Collection> {
+        let template = match self.object.template() {
+            Some("") => return None,
+            _ => self.pod().ok()?,
+        };
+        // A workload's pods may still have the ServiceAccount of an earlier template, which is no fault.
+        let labels: Vec<_> =
+            template.metadata.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        Some(
+            Collection::pods(Some(&self.namespace), Some(template.spec.account_name()))
+                .labelled(labels.join(",")),
+        )
+    }
+
+    /// `KIND/NAME` of what holds its template, for kubectl.
+    pub fn editable(&self, pod: &Pod<'_>) -> String {
+        match self.object.template() {
+            Some("") => owner(pod),
+            _ => format!("{}/{}", self.object.kind().to_lowercase(), self.object.name()),
+        }
+    }
+}
+
+/// `KIND/NAME` of the workload behind a pod, or of the pod itself.
+pub fn owner(pod: &Pod<'_>) -> String {
+    let Some(owner) = pod.metadata.controller() else { return format!("pod/{}", &*pod.metadata.name) };
+    let hash = pod.metadata.labels.get("pod-template-hash");
+    match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => format!("deployment/{deployment}"),
+        None => format!("{}/{}", owner.kind.to_lowercase(), &*owner.name),
+    }
+}
+
+pub fn label(pod: &Pod<'_>) -> String {
+    format!("{}/{}", &*pod.metadata.namespace, owner(pod))
+}
+
+pub fn kubectl<'a>(namespace: &'a str, words: impl IntoIterator<Item = &'a str>) -> String {
+    command(["kubectl", "-n", namespace].into_iter().chain(words))
+}
+
+/// The command that gets a pod admitted anew.
+pub fn replace(pod: &Pod<'_>) -> String {
+    let (namespace, owner, itself) =
+        (&*pod.metadata.namespace, owner(pod), format!("pod/{}", &*pod.metadata.name));
+    match owner.split('/').next() {
+        Some("deployment" | "statefulset" | "daemonset") => {
+            kubectl(namespace, ["rollout", "restart", &owner])
+        }
+        Some("pod") => {
+            format!("{} | kubectl replace --force -f -", kubectl(namespace, ["get", &itself, "-o", "yaml"]))
+        }
+        _ => kubectl(namespace, ["delete", &itself]),
+    }
+}
+
+/// The parts of a pod that the decision has no use for.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub spec: Placement,
+    pub status: k8s_openapi::api::core::v1::PodStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: String,
+}

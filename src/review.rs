@@ -1,0 +1,222 @@
+//! AdmissionReview on the wire, v1 and v1beta1.
+//!
+//! kube's own types copy the whole pod, and send the patch as an array of numbers.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use crate::decision::{
+    keys::INJECTED_LABEL,
+    patch::Operation,
+    pod::{List, Pod, Text},
+};
+
+/// The API server's own limit.
+pub const MOST_DEPTH: usize = 10_000;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a, T: Deserialize<'de>"))]
+pub struct Review<'a, T = Pod<'a>> {
+    api_version: Version,
+    pub request: Request<'a, T>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Version {
+    #[serde(rename = "admission.k8s.io/v1")]
+    V1,
+    #[serde(rename = "admission.k8s.io/v1beta1")]
+    V1Beta1,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a, T: Deserialize<'de>"))]
+pub struct Request<'a, T> {
+    pub uid: Text<'a>,
+    #[serde(default)]
+    pub kind: Kind<'a>,
+    #[serde(default)]
+    pub namespace: Text<'a>,
+    #[serde(default)]
+    pub operation: Text<'a>,
+    #[serde(default)]
+    pub sub_resource: Text<'a>,
+    pub dry_run: Option<bool>,
+    pub object: Option<T>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Kind<'a> {
+    pub kind: Text<'a>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is nested more than {MOST_DEPTH} levels deep")]
+    TooDeep,
+    /// serde's own message may quote a value of the pod, so only the position is kept.
+    #[error(
+        "it is not JSON of the right shape, or a list in it is past podvisa's limits (line {0}, column {1})"
+    )]
+    Shape(usize, usize),
+}
+
+impl<'a, T: Deserialize<'a>> Review<'a, T> {
+    pub fn parse(text: &'a str) -> Result<Self, Error> {
+        if is_too_deep(text.as_bytes()) {
+            return Err(Error::TooDeep);
+        }
+        serde_json::from_str(text).map_err(|error| Error::Shape(error.line(), error.column()))
+    }
+}
+
+/// The parser skips unknown fields without recursion and would take any depth.
+fn is_too_deep(json: &[u8]) -> bool {
+    let opens = |byte: &u8| matches!(byte, b'[' | b'{');
+    // Counting is many times faster than the scan, and clears every real pod.
+    let count = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(opens(byte))).sum::<u8>());
+    if json.len() <= MOST_DEPTH || json.chunks(128).map(count).sum::<usize>() <= MOST_DEPTH {
+        return false;
+    }
+    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.iter());
+    while let Some(byte) = bytes.next().filter(|_| depth <= MOST_DEPTH) {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => depth += usize::from(!in_string && opens(byte)),
+        }
+    }
+    depth > MOST_DEPTH
+}
+
+/// Takes podvisa's label out of `managedFields`. A label is listed there only if the client sent
+/// it, so one that stays listed tells the guard of a copied pod that podvisa has not seen.
+pub fn disown_label(text: &str) -> Vec<Operation> {
+    macro_rules! step {
+        ($name:ident, $key:literal, $inner:ty) => {
+            #[derive(Deserialize)]
+            struct $name {
+                #[serde(rename = $key)]
+                inner: Option<$inner>,
+            }
+        };
+    }
+    step!(Object, "metadata", Metadata);
+    step!(Metadata, "managedFields", List<Entry>);
+    step!(Entry, "fieldsV1", Fields);
+    step!(Fields, "f:metadata", MetadataFields);
+    step!(MetadataFields, "f:labels", LabelFields);
+    step!(LabelFields, "f:podvisa.dev/injected", IgnoredAny);
+
+    let entries = Review::<Object>::parse(text)
+        .ok()
+        .and_then(|review| review.request.object?.inner?.inner)
+        .unwrap_or_default();
+    let lists_it =
+        |entry: &Entry| entry.inner.as_ref().and_then(|f| f.inner.as_ref()?.inner.as_ref()?.inner).is_some();
+    let listed = entries.iter().enumerate().filter(|(_, entry)| lists_it(entry));
+    listed
+        .map(|(at, _)| {
+            Operation::remove_key(
+                &format!("managedFields/{at}/fieldsV1/f:metadata/f:labels"),
+                &format!("f:{INJECTED_LABEL}"),
+            )
+        })
+        .collect()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Injected,
+    Unchanged,
+    Refused,
+    /// podvisa could not tell who the pod is, and left it to the guard.
+    NoVerdict,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 4] = [Self::Injected, Self::Unchanged, Self::Refused, Self::NoVerdict];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Injected => "injected",
+            Self::Unchanged => "unchanged",
+            Self::Refused => "refused",
+            Self::NoVerdict => "no_verdict",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub patch: Vec<Operation>,
+    pub warnings: Vec<String>,
+}
+
+impl Answer {
+    pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome, reason: reason.into(), patch: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub fn encode<T>(&self, review: &Review<'_, T>) -> Vec<u8> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Envelope<'a> {
+            api_version: Version,
+            kind: &'a str,
+            response: Response<'a>,
+        }
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Response<'a> {
+            uid: &'a str,
+            allowed: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            status: Option<serde_json::Value>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            patch_type: Option<&'a str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            patch: Option<String>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            warnings: Vec<String>,
+            audit_annotations: Audit<'a>,
+        }
+        #[derive(Serialize)]
+        struct Audit<'a> {
+            outcome: &'a str,
+            reason: &'a str,
+        }
+
+        let allowed = self.outcome != Outcome::Refused;
+        let message = || format!("podvisa: {}", self.reason);
+        let patch = (!self.patch.is_empty()).then(|| BASE64_STANDARD.encode(to_json(&self.patch, 4096)));
+        let size = 512 + patch.as_ref().map_or(0, String::len);
+        let response = Response {
+            uid: &review.request.uid,
+            allowed,
+            status: (!allowed)
+                .then(|| serde_json::json!({"code": 403, "reason": "Forbidden", "message": message()})),
+            patch_type: patch.as_ref().map(|_| "JSONPatch"),
+            patch,
+            // The API server drops a warning that holds a control character, and may cut at 256.
+            warnings: (self.warnings.iter())
+                .map(|warning| {
+                    "podvisa: ".chars().chain(warning.chars()).filter(|c| !c.is_control()).take(256).collect()
+                })
+                .collect(),
+            audit_annotations: Audit { outcome: self.outcome.name(), reason: &self.reason },
+        };
+        to_json(&Envelope { api_version: review.api_version, kind: "AdmissionReview", response }, size)
+    }
+}
+
+fn to_json(value: &impl Serialize, capacity: usize) -> Vec<u8> {
+    let mut json = Vec::with_capacity(capacity);
+    // Strings and lists written to memory: this cannot fail.
+    let _ = serde_json::to_writer(&mut json, value);
+    json
+}

@@ -1,0 +1,241 @@
+//! `/mutate`: looks up the ServiceAccount, asks the core, writes what the pod needs, and answers.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use serde::de::IgnoredAny;
+use tokio::time::timeout_at;
+
+use super::body::Budget;
+use crate::{
+    cluster::{Cluster, config_maps::Keeper},
+    decision::{
+        self, Context, Decision, Target,
+        config_map::{ADC, NAMES},
+        keys::{Annotations, INJECTED_LABEL},
+        lint,
+        patch::Operation,
+        pod::{Pod, Workload},
+        sources::Account,
+    },
+    review::{self, Answer, Outcome, Review},
+};
+
+/// Leaves time to answer within the webhook's timeout of 3 s.
+const DEADLINE: Duration = Duration::from_millis(2700);
+
+struct Admission {
+    cluster: Arc<Cluster>,
+    keeper: Arc<Keeper>,
+    budget: Budget,
+}
+
+pub fn router(cluster: Arc<Cluster>, keeper: Arc<Keeper>) -> Router {
+    let admission = Arc::new(Admission { cluster, keeper, budget: Budget::default() });
+    // The EKS webhook's users probe /healthz on this port.
+    Router::new().route("/mutate", post(mutate)).route("/healthz", get("ok")).with_state(admission)
+}
+
+pub fn json(body: impl Into<axum::body::Body>) -> Response {
+    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body.into()).into_response()
+}
+
+async fn mutate(State(admission): State<Arc<Admission>>, request: Request) -> Response {
+    let (began, metrics) = (Instant::now(), &admission.cluster.metrics);
+    let turn_away = |(status, reason): (StatusCode, &str), message: String| {
+        metrics.reject(reason);
+        (status, message).into_response()
+    };
+    if !request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"))
+    {
+        return turn_away((StatusCode::UNSUPPORTED_MEDIA_TYPE, "malformed"), "send application/json".into());
+    }
+    let (text, _permit) = match admission.budget.read(request.into_body()).await {
+        Ok(read) => read,
+        Err(error) => return turn_away(error.class(), error.to_string()),
+    };
+    let review = match Review::<Pod<'_>>::parse(&text) {
+        Ok(review) => review,
+        Err(error) => {
+            return match Review::<IgnoredAny>::parse(&text) {
+                Ok(review) if is_new_pod(&review) => {
+                    metrics.reviews.with_label_values(&["none", Outcome::Refused.name()]).inc();
+                    json(
+                        Answer::new(Outcome::Refused, format!("cannot read the pod: {error}"))
+                            .encode(&review),
+                    )
+                }
+                Ok(review) => json(Answer::new(Outcome::Unchanged, "not a new pod").encode(&review)),
+                Err(error) => turn_away(
+                    (StatusCode::BAD_REQUEST, "malformed"),
+                    format!("cannot read the AdmissionReview: {error}"),
+                ),
+            };
+        }
+    };
+    if !is_new_pod(&review) {
+        let warnings = admission.advise(&review, &text);
+        return json(Answer { warnings, ..Answer::new(Outcome::Unchanged, "not a new pod") }.encode(&review));
+    }
+
+    let answer = admission.review(&review, &text, began).await;
+    // An error lets the API server count the failure and apply the failure policy.
+    let response = if answer.outcome == Outcome::NoVerdict && answer.patch.is_empty() {
+        (StatusCode::SERVICE_UNAVAILABLE, answer.reason).into_response()
+    } else {
+        json(answer.encode(&review))
+    };
+    metrics.review_seconds.observe(began.elapsed().as_secs_f64());
+    response
+}
+
+fn is_new_pod<T>(review: &Review<'_, T>) -> bool {
+    let request = &review.request;
+    matches!(&*request.kind.kind, "Pod" | "")
+        && matches!(&*request.operation, "CREATE" | "")
+        && request.sub_resource.is_empty()
+}
+
+impl Admission {
+    async fn review(&self, review: &Review<'_>, text: &str, began: Instant) -> Answer {
+        let request = &review.request;
+        let Some(pod) = &request.object else {
+            return Answer::new(Outcome::Refused, "the review holds no pod");
+        };
+        let (namespace, dry_run) = (&*request.namespace, request.dry_run == Some(true));
+        let labelled = pod.metadata.labels.get(INJECTED_LABEL).is_some();
+
+        let mut clouds = Vec::new();
+        let answer = match self.decide(pod, namespace, dry_run, began).await {
+            Ok(mut decision) => {
+                clouds.extend(decision.identities.iter().map(|identity| identity.cloud()));
+                if labelled {
+                    decision.patch.extend(review::disown_label(text));
+                }
+                let outcome = if decision.injected { Outcome::Injected } else { Outcome::Unchanged };
+                Answer {
+                    outcome,
+                    reason: decision.reason(),
+                    patch: decision.patch,
+                    warnings: decision.warnings,
+                }
+            }
+            // The guard skips labelled pods, so the label must go for it to decide.
+            Err(answer) if answer.outcome == Outcome::NoVerdict && labelled => Answer {
+                patch: vec![Operation::remove_key("labels", INJECTED_LABEL)],
+                warnings: vec![answer.reason.clone()],
+                ..answer
+            },
+            Err(answer) => answer,
+        };
+
+        let outcome = answer.outcome.name();
+        for cloud in if clouds.is_empty() { &["none"][..] } else { &clouds } {
+            self.cluster.metrics.reviews.with_label_values(&[cloud, outcome]).inc();
+        }
+        let name =
+            if pod.metadata.name.is_empty() { &pod.metadata.generate_name } else { &pod.metadata.name };
+        let (pod, reason) = (format_args!("{namespace:.63}/{:.253}", &**name), &answer.reason);
+        match answer.outcome {
+            Outcome::Refused | Outcome::NoVerdict => {
+                tracing::warn!(%pod, outcome, reason, dry_run, "reviewed")
+            }
+            Outcome::Injected | Outcome::Unchanged => {
+                tracing::debug!(%pod, outcome, reason, dry_run, "reviewed")
+            }
+        }
+        answer
+    }
+
+    async fn decide(
+        &self,
+        pod: &Pod<'_>,
+        namespace: &str,
+        dry_run: bool,
+        began: Instant,
+    ) -> Result<Decision, Answer> {
+        let refuse = |reason: String| Answer::new(Outcome::Refused, reason);
+        let (cluster, name) = (&self.cluster, pod.spec.account_name());
+        let found = cluster.look_up(namespace, name).await;
+        let facts = cluster.facts.load();
+        let found = found.map_err(|error| {
+            // The guard cannot see the EKS webhook's lists, and would let this pod through.
+            let listed = facts.eks_identities.contains(namespace, name)
+                || facts.eks_roles.entry(namespace, name).is_some();
+            Answer::new(if listed { Outcome::Refused } else { Outcome::NoVerdict }, error.to_string())
+        })?;
+
+        let context =
+            Context { config: &cluster.config, facts: &facts, account: found.account(namespace, name) };
+        let mut decision = decision::decide(context, pod, Target::Cluster { seed: fastrand::u32(..) })
+            .map_err(|refusal| refuse(refusal.0))?;
+        decision.warnings.extend(found.warning.clone());
+
+        for config_map in
+            decision.config_maps.iter().filter(|config_map| !dry_run && NAMES.contains(&&*config_map.name))
+        {
+            let written = match found.exists {
+                true => {
+                    timeout_at((began + DEADLINE).into(), self.keeper.ensure(namespace, config_map)).await
+                }
+                // Else any caller could have files written for names that it makes up.
+                false => Ok(Err(anyhow::anyhow!("the ServiceAccount does not exist"))),
+            };
+            let Err(error) = written.unwrap_or_else(|late| Err(late.into())) else { continue };
+            let problem = format!("cannot write ConfigMap {namespace}/{}: {error}", config_map.name);
+            if config_map.name == ADC {
+                return Err(refuse(format!("{problem}. The pod needs it to sign in to Google")));
+            }
+            decision
+                .warnings
+                .push(format!("containers with envFrom get no default region or project: {problem}"));
+        }
+        Ok(decision)
+    }
+
+    /// Warnings about an object that is not a pod. They never block it.
+    fn advise(&self, review: &Review<'_>, text: &str) -> Vec<String> {
+        let (config, request) = (&self.cluster.config, &review.request);
+        let Some(metadata) = request.object.as_ref().map(|object| &object.metadata) else {
+            return Vec::new();
+        };
+        match &*request.kind.kind {
+            "Pod" => Vec::new(),
+            "Namespace" => lint::namespace(config, metadata),
+            "ServiceAccount" => {
+                let annotations = Annotations::select(config, metadata.annotations.iter());
+                let outer = self.cluster.namespaces.get(&request.namespace).unwrap_or_default();
+                let account = Account {
+                    namespace: &request.namespace,
+                    name: &metadata.name,
+                    annotations: &annotations,
+                    namespace_annotations: &outer,
+                };
+                lint::service_account(
+                    Context { config, facts: &self.cluster.facts.load(), account },
+                    metadata,
+                )
+            }
+            _ => {
+                let workload =
+                    Review::<Workload<'_>>::parse(text).ok().and_then(|review| review.request.object);
+                let template = workload.as_ref().and_then(Workload::template);
+                template
+                    .map(|template| lint::workload(config, metadata, &template.metadata))
+                    .unwrap_or_default()
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Knows what each open connection is doing, so that slow ones are closed and idle ones make room.
+
+use std::{
+    collections::HashMap,
+    io::{self, IoSlice},
+    net::IpAddr,
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::CancellationToken;
+
+/// For a request's head, and again for its body.
+pub const READ_TIME: Duration = Duration::from_secs(10);
+/// Longer than the API server's 90 s. It does not retry a review sent as we close.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Doing {
+    Nothing,
+    SendingHead,
+    Waiting,
+}
+
+pub struct Connection {
+    peer: IpAddr,
+    doing: Mutex<(Doing, Instant)>,
+    pub closed: CancellationToken,
+}
+
+impl Connection {
+    pub fn set(&self, doing: Doing) {
+        *self.doing.lock() = (doing, Instant::now());
+    }
+}
+
+#[derive(Default)]
+pub struct Connections(Vec<Weak<Connection>>);
+
+impl Connections {
+    fn open(&mut self) -> impl Iterator<Item = Arc<Connection>> {
+        self.0.retain(|weak| weak.upgrade().is_some_and(|connection| !connection.closed.is_cancelled()));
+        self.0.iter().filter_map(Weak::upgrade)
+    }
+
+    /// Takes a connection in. At the limit, the peer that holds the most loses its stalest, so
+    /// that one pod cannot lock the API server out. The flag says whether one was closed.
+    pub fn admit(&mut self, peer: IpAddr, most: usize) -> (Arc<Connection>, bool) {
+        let full = self.0.len() >= most && self.open().count() >= most;
+        if full {
+            let mut held = HashMap::<_, usize>::new();
+            self.open().for_each(|connection| *held.entry(connection.peer).or_default() += 1);
+            let victim = self.open().max_by_key(|connection| {
+                let (doing, since) = *connection.doing.lock();
+                (held.get(&connection.peer).copied(), doing != Doing::Waiting, std::cmp::Reverse(since))
+            });
+            victim.inspect(|connection| connection.closed.cancel());
+        }
+        let doing = Mutex::new((Doing::Nothing, Instant::now()));
+        let connection = Arc::new(Connection { peer, doing, closed: CancellationToken::new() });
+        self.0.push(Arc::downgrade(&connection));
+        (connection, full)
+    }
+
+    /// Closes what has outstayed its time. Returns how many were in the middle of a request.
+    pub fn sweep(&mut self) -> usize {
+        let overdue = self.open().filter_map(|connection| {
+            let (doing, since) = *connection.doing.lock();
+            let allowed = if doing == Doing::SendingHead { READ_TIME } else { IDLE_TIME };
+            (since.elapsed() > allowed).then(|| connection.closed.cancel()).map(|()| doing)
+        });
+        overdue.filter(|doing| *doing != Doing::Nothing).count()
+    }
+}
+
+/// Notes when a request starts to arrive. hyper has one timeout for that and for idling.
+pub struct Observed<S>(pub S, pub Arc<Connection>);
+
+impl<S: AsyncRead + Unpin> AsyncRead for Observed<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let polled = Pin::new(&mut self.0).poll_read(cx, buf);
+        if polled.is_ready() && self.1.doing.lock().0 == Doing::Nothing {
+            self.1.set(Doing::SendingHead);
+        }
+        polled
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Observed<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}

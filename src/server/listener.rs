@@ -1,0 +1,143 @@
+//! Accepts connections and serves HTTP/1.1 on them, within limits, until told to drain.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use axum::Router;
+use futures::TryFutureExt;
+use http::{HeaderValue, header::CONNECTION};
+use hyper::service::{Service, service_fn};
+use hyper_util::{
+    rt::TokioIo,
+    server::graceful::{GracefulShutdown, Watcher},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    time::{interval, sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::{
+    connections::{Connection, Connections, Doing, Observed},
+    shutdown::Shutdown,
+};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// Also the limit on a request's head.
+const READ_BUFFER: usize = 16 * 1024;
+
+/// Without an address, listens on all, by IPv6 too where the node has it.
+pub async fn bind(address: Option<IpAddr>, port: u16) -> anyhow::Result<TcpListener> {
+    let addresses =
+        address.map_or(vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |one| vec![one]);
+    let addresses: Vec<_> =
+        addresses.into_iter().map(|address| std::net::SocketAddr::new(address, port)).collect();
+    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub router: Router,
+    pub tls: Option<TlsAcceptor>,
+    pub most_connections: usize,
+    pub shutdown: Shutdown,
+    /// Told the reason for each connection that is turned away.
+    pub on_reject: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+impl Server {
+    /// A plain server that never drains and counts nothing.
+    pub fn plain(router: Router, most_connections: usize) -> Self {
+        Self {
+            router,
+            tls: None,
+            most_connections,
+            shutdown: Shutdown::default(),
+            on_reject: Arc::new(|_| ()),
+        }
+    }
+
+    pub async fn run(self, listener: TcpListener) {
+        let (mut connections, graceful) = (Connections::default(), GracefulShutdown::new());
+        let (mut tick, mut last_accepted) = (interval(Duration::from_millis(250)), Instant::now());
+        while !self.shutdown.is_withdrawn(last_accepted) {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                _ = tick.tick() => {
+                    (0..connections.sweep()).for_each(|_| (self.on_reject)("too_slow"));
+                    continue;
+                }
+            };
+            match accepted {
+                Ok((stream, peer)) => {
+                    last_accepted = Instant::now();
+                    let (connection, made_room) = connections.admit(peer.ip(), self.most_connections);
+                    if made_room {
+                        (self.on_reject)("connections");
+                    }
+                    let closed = connection.closed.clone();
+                    tokio::spawn(closed.run_until_cancelled_owned(self.clone().greet(
+                        stream,
+                        connection,
+                        graceful.watcher(),
+                    )));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(listener);
+        if timeout(DRAIN_TIME, graceful.shutdown()).await.is_err() {
+            tracing::warn!("some connections did not finish in time");
+        }
+    }
+
+    async fn greet(self, stream: TcpStream, connection: Arc<Connection>, watcher: Watcher) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return self.converse(stream, connection, watcher).await };
+        match timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(stream) => self.converse(stream, connection, watcher).await,
+            Err(error) => {
+                tracing::debug!(%error, "a TLS handshake failed");
+                (self.on_reject)("handshake");
+            }
+        }
+    }
+
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        connection: Arc<Connection>,
+        watcher: Watcher,
+    ) {
+        let stream = TokioIo::new(Observed(stream, connection.clone()));
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(move |request| {
+            connection.set(Doing::Waiting);
+            let (connection, shutdown) = (connection.clone(), self.shutdown.clone());
+            router.call(request).map_ok(move |mut response| {
+                connection.set(Doing::Nothing);
+                // Moves the API server to another replica while this one can still answer.
+                if shutdown.has_begun() {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
+        });
+        let mut http = hyper::server::conn::http1::Builder::new();
+        // Some clients of the metadata server compare header names by case.
+        http.max_buf_size(READ_BUFFER).title_case_headers(true);
+        if let Err(error) = watcher.watch(http.serve_connection(stream, service)).await {
+            tracing::debug!(%error, "a connection ended badly");
+        }
+    }
+}

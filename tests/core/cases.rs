@@ -1,0 +1,184 @@
+//! Runs `tests/cases` against the core.
+
+use podvisa::decision::{Decision, Target, clouds::aws::lists::PodIdentities};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    rules::{self, containers, list},
+    world::{self, World, assert_has},
+};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Case {
+    name: String,
+    config: Value,
+    namespace: Option<String>,
+    namespace_annotations: Value,
+    account: Value,
+    pod: Option<Value>,
+    identities_file: Option<Value>,
+    eks_config_map: Option<Value>,
+    membership: Value,
+    adds: Option<Vec<String>>,
+    has: Vec<String>,
+    lacks: Vec<String>,
+    warns: Vec<String>,
+    refused: Option<String>,
+    guard: Guard,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Guard {
+    #[default]
+    Refuses,
+    Admits,
+    Blind,
+}
+
+/// One line for each thing in a pod that bears on its identity.
+fn lines(pod: &Value, decision: &Decision) -> Vec<String> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let kept = |name: &Value| {
+        decision
+            .config_maps
+            .iter()
+            .find(|config_map| *name == config_map.name)
+            .map(|config_map| &config_map.data)
+    };
+    let labels = pod["metadata"]["labels"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "podvisa.dev/injected");
+    let mut lines: Vec<_> = labels.map(|(key, value)| format!("label {key}={}", text(value))).collect();
+    for container in containers(pod) {
+        let name = text(&container["name"]);
+        lines.extend(container.get("args").map(|args| {
+            format!("{name} args {}", list(args).iter().map(text).collect::<Vec<_>>().join(" "))
+        }));
+        for variable in list(&container["env"]) {
+            let field = || format!("({})", text(&variable["valueFrom"]["fieldRef"]["fieldPath"]));
+            lines.push(format!(
+                "{name} env {}={}",
+                text(&variable["name"]),
+                variable.get("value").map_or_else(field, text)
+            ));
+        }
+        for source in list(&container["envFrom"]).iter().map(|source| &source["configMapRef"]["name"]) {
+            let pairs: String =
+                kept(source).into_iter().flatten().flat_map(|(key, value)| [" ", key, "=", value]).collect();
+            lines.push(format!("{name} envFrom {}{pairs}", text(source)));
+        }
+        lines.extend(
+            list(&container["volumeMounts"])
+                .iter()
+                .map(|m| format!("{name} mount {} {}", text(&m["name"]), text(&m["mountPath"]))),
+        );
+    }
+    for volume in list(&pod["spec"]["volumes"]) {
+        let mut add = |line: String| lines.push(format!("volume {} {line}", text(&volume["name"])));
+        for source in list(&volume["projected"]["sources"]) {
+            if let Some(token) = source.get("serviceAccountToken") {
+                add(format!(
+                    "token {} {} {}",
+                    text(&token["audience"]),
+                    token["expirationSeconds"],
+                    text(&token["path"])
+                ));
+            }
+            for item in list(&source["configMap"]["items"]) {
+                let (name, key) = (&source["configMap"]["name"], text(&item["key"]));
+                add(format!(
+                    "file {} {}",
+                    text(&item["path"]),
+                    kept(name).map_or(format!("from {}/{key}", text(name)), |data| data[&key].clone())
+                ));
+            }
+            for item in list(&source["downwardAPI"]["items"]) {
+                let field = text(&item["fieldRef"]["fieldPath"]);
+                add(format!(
+                    "file {} {}",
+                    text(&item["path"]),
+                    text(&pod["metadata"]["annotations"][field.split('\'').nth(1).unwrap()])
+                ));
+            }
+        }
+    }
+    lines.extend(
+        list(&pod["spec"]["hostAliases"])
+            .iter()
+            .map(|alias| format!("host {} {}", text(&alias["ip"]), text(&alias["hostnames"][0]))),
+    );
+    lines.extend(
+        list(&pod["spec"]["securityContext"]["sysctls"])
+            .iter()
+            .map(|s| format!("sysctl {}={}", text(&s["name"]), text(&s["value"]))),
+    );
+    lines
+}
+
+fn run(case: Case) {
+    let mut world = World::new(&case.config.to_string(), &case.account);
+    world.namespace = case.namespace.unwrap_or(world.namespace);
+    world.namespace_annotations = world::annotations(&world.config, &case.namespace_annotations);
+    world.facts.read_membership(&json!({"spec": case.membership})).unwrap();
+    world
+        .facts
+        .read_eks_roles(&json!({"data": {"config": case.eks_config_map.map(|map| map.to_string())}}))
+        .unwrap();
+    world.facts.eks_identities =
+        PodIdentities::parse(&case.identities_file.map(|file| file.to_string()).unwrap_or_default()).unwrap();
+    let mut pod = world::pod();
+    json_patch::merge(&mut pod, &case.pod.unwrap_or(json!({})));
+
+    let (decision, after) = match (world.review(&pod, Target::Cluster { seed: 0 }), case.refused) {
+        (Ok(reviewed), None) => reviewed,
+        (Err(refusal), Some(expected)) => {
+            assert_eq!(case.guard, Guard::Refuses);
+            return assert_has(&refusal.0, &expected);
+        }
+        (got, expected) => panic!("expected the refusal {expected:?}, got {got:?}"),
+    };
+    assert!(case.adds.is_some() || case.has.len() + case.lacks.len() > 0, "the case expects nothing");
+    assert_eq!(
+        decision.gap.is_none(),
+        case.guard == Guard::Admits,
+        "the guard must refuse exactly the pods that lack something"
+    );
+    let (before, all) = (lines(&pod, &decision), lines(&after, &decision));
+    case.adds.inspect(|adds| {
+        assert_eq!(
+            all.iter().filter(|line| !before.contains(line)).collect::<Vec<_>>(),
+            adds.iter().collect::<Vec<_>>()
+        )
+    });
+    let all = all.join("\n");
+    case.has.iter().for_each(|part| assert_has(&all, part));
+    case.lacks.iter().for_each(|part| assert!(!all.contains(part), "{part:?} is in:\n{all}"));
+    assert_eq!(decision.warnings.len(), case.warns.len(), "{:?}", decision.warnings);
+    decision.warnings.iter().zip(&case.warns).for_each(|(warning, part)| assert_has(warning, part));
+    rules::check(&world, &pod);
+}
+
+#[test]
+fn every_case_holds() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let (mut count, mut failed) = (0, Vec::new());
+    for file in files.filter(|file| file.extension().is_some_and(|end| end == "yaml")) {
+        let text = std::fs::read_to_string(&file).unwrap();
+        for case in serde_saphyr::from_str_with_options::<Vec<Case>>(&text, podvisa::yaml::options()).unwrap()
+        {
+            let name = format!("{}: {}", file.display(), case.name);
+            let thread = std::thread::Builder::new().name(name.clone()).spawn(|| run(case)).unwrap();
+            failed.extend(thread.join().is_err().then_some(name));
+            count += 1;
+        }
+    }
+    assert!(count > 100, "found only {count} cases");
+    assert!(failed.is_empty(), "{failed:#?}");
+}

@@ -1,0 +1,86 @@
+use podvisa::config::Config;
+
+use crate::world::{assert_has, podvisa};
+
+fn error(text: &str) -> String {
+    Config::parse(text, |_| ()).unwrap_err().to_string()
+}
+
+#[test]
+fn a_file_with_nothing_in_it_is_the_default() {
+    for text in
+        ["", "\n", "# nothing\n", "---\n", "{}", "aws:\ngcp:\nbindings:\nazure:\n", "aws: {region: ''}\r\n"]
+    {
+        let config = Config::parse(text, |_| ()).unwrap_or_else(|error| panic!("{text:?}: {error}"));
+        assert_eq!(format!("{config:?}"), format!("{:?}", Config::default()), "{text:?}");
+    }
+}
+
+#[test]
+fn numbers_need_no_quotes_and_keep_their_zeros() {
+    let config = Config::parse("aws: {accountId: 012345670123}\ngcp: {projectNumber: 42}", |_| ()).unwrap();
+    assert_eq!(
+        (config.aws.account_id.as_deref(), config.gcp.project_number.as_deref()),
+        (Some("012345670123"), Some("42"))
+    );
+}
+
+#[test]
+fn an_error_names_the_key_and_the_line() {
+    for (text, expected) in [
+        (
+            "lookup: fresh\naws:\n  regoin: x\n",
+            "line 3: aws.regoin: unknown key regoin; did you mean region?",
+        ),
+        ("gpc: {}", "did you mean gcp?"),
+        ("aws:\n  account_id: x", "did you mean accountId?"),
+        ("\nlookup: stale", "line 2: lookup: "),
+        (
+            "aws:\n  region: a\n  accountId: '123'\n",
+            "line 3: aws.accountId: found \"123\"; expected an account's 12 digits",
+        ),
+        ("aws:\n  tokenExpiration: soon\n", "line 2: aws.tokenExpiration: found \"soon\""),
+        ("azure:\n  cloud: Mars\n", "line 2: azure.cloud: "),
+        ("aws: {}\naws: {}\n", "line 2: "),
+        ("aws: {}\ngcp:\n  projectId: a\n  pool: p\n", "line 4: gcp.pool: needs identityProvider"),
+        ("gcp:\n  fromMembership: true\n  pool: p\n", "line 2: gcp.fromMembership: cannot be set together"),
+        (
+            "gcp:\n  pools:\n  - {namespaces: [a], pool: p, identityProvider: i}\n  - {namespaces: [b], pool: p}\n",
+            "line 4: gcp.pools[1]: needs identityProvider",
+        ),
+        ("bindings:\n- namespaces: []\n", "line 2: bindings[0].namespaces: an empty list"),
+        ("bindings:\n- namespaces: ['team-[ab]']\n", "expected a lower-case name"),
+        (
+            "bindings:\n- {}\n- annotations:\n    eks.amazonaws.com/rolearn: x\n",
+            "line 4: bindings[1].annotations.eks.amazonaws.com/rolearn: unknown annotation; did you mean eks.amazonaws.com/role-arn?",
+        ),
+        ("bindings:\n- annotations:\n    eks.amazonaws.com/role-arn: '{name}'\n", "the only templates are"),
+        ("bindings:\n- annotations:\n    eks.amazonaws.com/role-arn: nonsense\n", "expected a role ARN"),
+        ("bindings:\n- annotations: {podvisa.dev/gcp: true}\n", "Google is not configured"),
+    ] {
+        assert_has(&error(text), expected);
+    }
+}
+
+#[test]
+fn a_flag_that_cannot_apply_names_its_replacement() {
+    for (flag, replacement) in [
+        ("--compose-role-arn", "aws.accountId"),
+        ("--enable-debugging-handlers=true", "podvisa doctor"),
+        ("--log_file=/tmp/log", "--log-format"),
+        ("--tls-cipher-suites=TLS_RSA_WITH_RC4_128_SHA", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
+        ("--tls-cert=tls.crt", "--tls-key"),
+        ("--in-cluster=false", "/etc/webhook/certs/tls.crt"),
+    ] {
+        let run = podvisa(&["serve", flag], "");
+        assert!(!run.ok);
+        assert_has(&run.err, replacement);
+    }
+}
+
+#[test]
+fn serve_refuses_a_bad_config_at_start() {
+    let run = podvisa(&["serve", "--config", "-"], "aws:\n  regoin: x\n");
+    assert!(!run.ok);
+    assert_has(&run.err, "(stdin): line 2: aws.regoin");
+}

@@ -1,0 +1,13 @@
+//! Tests that need no cluster. They are one program, since each takes a while to link.
+
+mod cases;
+mod config;
+mod copies;
+mod docs;
+mod inject;
+mod lint;
+mod properties;
+mod review;
+mod rules;
+mod trust;
+mod world;

@@ -1,0 +1,164 @@
+//! The rules of the patch over generated pods, which are made to collide with what podvisa adds.
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{select, subsequence},
+    test_runner::{Config, RngSeed},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    rules,
+    world::{EVERY_CLOUD, ROLE, World, arn},
+};
+
+const VOLUMES: [&str; 5] = ["aws-iam-token", "gcp-ksa", "eks-pod-identity-token", "podvisa-aws-1", "data"];
+const PATHS: [&str; 7] = [
+    "/var/run/secrets/eks.amazonaws.com/serviceaccount",
+    "/var/run/secrets/tokens/gcp-ksa/",
+    "/var/run/secrets/tokens/gcp-ksa/token",
+    "/var/run/secrets/azure/wi",
+    "/var/run/secrets/podvisa.dev/aws",
+    "/var/run/secrets",
+    "/data",
+];
+const VARIABLES: [&str; 9] = [
+    "AWS_ROLE_ARN",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_REGION",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_PROJECT",
+    "AZURE_CLIENT_ID",
+    "HOME",
+    "a/b~c",
+];
+
+fn some<T: Clone + std::fmt::Debug + 'static>(
+    all: &[T],
+    most: usize,
+) -> impl Strategy<Value = Vec<T>> + use<T> {
+    subsequence(all.to_vec(), 0..=most).prop_shuffle()
+}
+
+/// An empty list comes in each of its three spellings.
+fn put(object: &mut Value, key: &str, items: Vec<Value>, spelling: usize) {
+    match (items.is_empty(), spelling % 3) {
+        (true, 0) => {}
+        (true, 1) => object[key] = Value::Null,
+        _ => object[key] = items.into(),
+    }
+}
+
+prop_compose! {
+    fn container()(
+        names in some(&VARIABLES, 3),
+        value in select(&["", "eu-west-1", "/data/token", "$(HOME) \"é\"\n"][..]),
+        paths in some(&PATHS, 2),
+        volume in 0..9_usize,
+        env_from: bool,
+        spelling in 0..3_usize,
+    ) -> (Value, Vec<&'static str>, usize) {
+        let mut container = json!({"fieldFromTheFuture": {"kept": [1, 2.5, null]}});
+        put(&mut container, "env", names.iter().map(|name| json!({"name": name, "value": value})).collect(), spelling);
+        put(&mut container, "envFrom", env_from.then(|| json!({"secretRef": {"name": "mine"}})).into_iter().collect(), spelling + 1);
+        (container, paths, volume)
+    }
+}
+
+prop_compose! {
+    fn pod()(
+        parts in vec(container(), 1..4),
+        inits in 0..3_usize,
+        volumes in some(&VOLUMES, 3),
+        source in select(vec![
+            json!({"emptyDir": {}}),
+            json!({"secret": {"secretName": "mine"}}),
+            json!({"projected": {"sources": [{"serviceAccountToken": {"audience": "sts.amazonaws.com", "path": "token"}}]}}),
+        ]),
+        metadata in select(vec![
+            json!(null),
+            json!({"generateName": "app-", "labels": null, "annotations": {}}),
+            json!({"name": "app", "labels": {"azure.workload.identity/use": "true"}}),
+            json!({"name": "app", "annotations": {"podvisa.dev/skip-containers": "c0", "a/b": "c"}}),
+        ]),
+        windows in prop::bool::weighted(0.1),
+    ) -> Value {
+        let mut containers: Vec<_> = parts.into_iter().enumerate().map(|(at, (mut container, paths, volume))| {
+            container["name"] = json!(format!("c{at}"));
+            let mount = |path| Some(json!({"name": volumes.get(volume % volumes.len().max(1))?, "mountPath": path}));
+            put(&mut container, "volumeMounts", paths.into_iter().filter_map(mount).collect(), volume);
+            container
+        }).collect();
+        let ordinary = containers.split_off(inits.min(containers.len() - 1));
+        let mut spec = json!({"serviceAccountName": "app", "containers": ordinary, "os": {"name": if windows { "windows" } else { "linux" }}});
+        put(&mut spec, "initContainers", containers, inits);
+        let volume = |name| { let mut volume = source.clone(); volume["name"] = json!(name); volume };
+        put(&mut spec, "volumes", volumes.iter().map(volume).collect(), inits);
+        json!({"metadata": metadata, "spec": spec})
+    }
+}
+
+fn account() -> impl Strategy<Value = Value> {
+    let all = [
+        (ROLE, arn("app")),
+        ("podvisa.dev/aws-pod-identity", "true".into()),
+        ("podvisa.dev/aws-pod-session-name", "true".into()),
+        ("eks.amazonaws.com/audience", "other".into()),
+        ("podvisa.dev/gcp", "true".into()),
+        ("iam.gke.io/gcp-service-account", "app@acme.iam.gserviceaccount.com".into()),
+        ("podvisa.dev/gcp-mode", "metadata".into()),
+        ("podvisa.dev/gcp-metadata-hostname", "true".into()),
+        ("podvisa.dev/gcp-config-map", "mine".into()),
+        ("azure.workload.identity/client-id", "11111111-2222-3333-4444-555555555555".into()),
+    ];
+    some(&all, 6).prop_map(Value::from_iter)
+}
+
+/// Drops what is empty and sorts what podvisa adds to, since neither changes the pod.
+fn normal(value: &Value) -> Value {
+    let is_empty = |value: &Value| value.is_null() || *value == json!([]) || *value == json!({});
+    match value {
+        Value::Object(fields) => {
+            let mut fields: Value = fields
+                .iter()
+                .map(|(key, value)| (key, normal(value)))
+                .filter(|(_, value)| !is_empty(value))
+                .collect();
+            fields.sort_all_objects();
+            fields
+        }
+        Value::Array(items) => {
+            let mut items: Vec<_> = items.iter().map(normal).collect();
+            items.sort_by_key(Value::to_string);
+            items.into()
+        }
+        scalar => scalar.clone(),
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 600, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_rules_hold_for_any_pod(pod in pod(), account in account()) {
+        rules::check(&World::new(EVERY_CLOUD, &account), &pod);
+    }
+
+    #[test]
+    fn a_copy_ends_up_like_a_new_pod(pod in pod(), earlier in account(), account in account()) {
+        let (then, now, target) = (World::new(EVERY_CLOUD, &earlier), World::new(EVERY_CLOUD, &account), podvisa::decision::Target::Cluster { seed: 0 });
+        if let Ok((_, copy)) = then.review(&pod, target) {
+            let result = |pod| now.review(pod, target).map(|(_, after)| normal(&after));
+            prop_assert_eq!(result(&copy), result(&pod));
+        }
+    }
+
+    #[test]
+    fn no_annotation_panics(key in select(podvisa::decision::keys::Key::ALL), value in "\\PC{0,90}|[0-9hms +-]{1,30}|arn:[a-z:/0-9$é]{0,40}", base in account()) {
+        let mut account = base;
+        account[key.name(&Default::default())] = json!(value);
+        rules::check(&World::new(EVERY_CLOUD, &account), &crate::world::pod());
+    }
+}

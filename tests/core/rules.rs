@@ -1,0 +1,110 @@
+//! The rules of the patch that can be checked on any pod. The cases hold those about values.
+
+use std::collections::HashSet;
+
+use podvisa::decision::Target;
+use serde_json::{Value, json};
+
+use crate::world::World;
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    list(&pod["spec"]["initContainers"]).iter().chain(list(&pod["spec"]["containers"]))
+}
+
+/// Takes a pod that holds nothing of podvisa's.
+pub fn check(world: &World, before: &Value) {
+    for target in [Target::Cluster { seed: 1234 }, Target::Manifest] {
+        let Ok((decision, after)) = world.review(before, target) else { return };
+        for operation in serde_json::to_value(&decision.patch).unwrap().as_array().unwrap() {
+            assert_eq!(operation["op"], "add");
+            assert!(
+                !operation["path"]
+                    .as_str()
+                    .unwrap()
+                    .trim_end_matches(char::is_numeric)
+                    .trim_end_matches('/')
+                    .ends_with("/containers"),
+                "{operation}"
+            );
+        }
+        assert_kept(before, &after, "");
+        assert_valid(before, &after);
+
+        let again = if target == Target::Manifest { target } else { Target::Cluster { seed: 99 } };
+        let (second, _) = world.review(&after, again).unwrap();
+        assert!(second.patch.is_empty(), "a second pass changes {:?}", second.patch);
+        assert_eq!(second.gap, None);
+        assert_eq!(
+            after["metadata"]["labels"].get("podvisa.dev/injected").is_some(),
+            target != Target::Manifest
+        );
+        assert_late_container_is_served(world, &after, again);
+    }
+}
+
+/// Everything of the user's is still there: variables after ours, and all else before.
+fn assert_kept(before: &Value, after: &Value, key: &str) {
+    match before {
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| assert_kept(value, &after[key], key)),
+        Value::Array(items) => {
+            let skipped = if matches!(key, "env" | "envFrom" | "initContainers") {
+                list(after).len() - items.len()
+            } else {
+                0
+            };
+            items.iter().enumerate().for_each(|(at, item)| assert_kept(item, &after[at + skipped], ""));
+        }
+        Value::Null => {}
+        scalar => assert_eq!(scalar, after, "{key} changed"),
+    }
+}
+
+fn assert_unique(items: &Value, field: &str) {
+    let values: HashSet<_> =
+        list(items).iter().map(|item| item[field].as_str().unwrap().trim_end_matches('/')).collect();
+    assert_eq!(values.len(), list(items).len(), "a {field} is doubled in {items}");
+}
+
+fn assert_valid(before: &Value, after: &Value) {
+    let volumes = &after["spec"]["volumes"];
+    assert_unique(volumes, "name");
+    for container in containers(after) {
+        assert_unique(&container["env"], "name");
+        assert_unique(&container["volumeMounts"], "mountPath");
+        let own = containers(before).find(|own| own["name"] == container["name"]).unwrap_or(&Value::Null);
+        let env = list(&container["env"]);
+        for variable in &env[..env.len() - list(&own["env"]).len()] {
+            assert!(variable["value"] != "", "{variable} is empty");
+        }
+        for mount in &list(&container["volumeMounts"])[list(&own["volumeMounts"]).len()..] {
+            let volume = list(volumes).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
+            assert!(
+                volume["projected"]["sources"][0]["serviceAccountToken"].is_object(),
+                "{mount} is not a token"
+            );
+            assert_eq!(mount["readOnly"], true);
+        }
+        let has = |env: &[Value], name: &str| env.iter().any(|variable| variable["name"] == name);
+        let both = |env: &[Value]| has(env, "AWS_ROLE_ARN") && has(env, "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+        assert!(!both(env) || both(list(&own["env"])), "it got both AWS modes");
+    }
+}
+
+fn assert_late_container_is_served(world: &World, served: &Value, target: Target) {
+    let mut grown = served.clone();
+    grown["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "late"}));
+    let (_, after) = world.review(&grown, target).unwrap();
+    assert_eq!(&list(&after["spec"]["containers"])[1..], list(&served["spec"]["containers"]));
+
+    let mut alone = crate::world::pod();
+    alone["metadata"] = grown["metadata"].clone();
+    alone["spec"]["containers"] = json!([{"name": "late"}]);
+    let names = |pod: &Value| -> Vec<_> {
+        list(&pod["spec"]["containers"][0]["env"]).iter().map(|variable| variable["name"].clone()).collect()
+    };
+    assert_eq!(names(&after), names(&world.admit(&alone)));
+}

@@ -1,0 +1,168 @@
+//! The clouds' rules: what `trust` prints, and how `doctor` judges one.
+
+use podvisa::{
+    decision,
+    trust::{self, Caller, Verdict},
+};
+use serde_json::{Value, json};
+
+use crate::world::{EVERY_CLOUD, ROLE, World, arn, assert_has, podvisa};
+
+const CALLER: Caller<'_> = Caller {
+    namespace: "shop",
+    name: "app",
+    uid: Some("u-1"),
+    issuer: Some("https://oidc.example.com/id/1"),
+};
+const POOL: &str = "iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/acme.svc.id.goog";
+
+fn judge(account: &Value, document: &Value) -> Verdict {
+    let world = World::new(EVERY_CLOUD, account);
+    trust::compare(document, &decision::offered(world.context()).0.unwrap(), CALLER, &world.config).unwrap().1
+}
+
+fn printed(world: &World) -> Value {
+    trust::rules(&decision::offered(world.context()).0.unwrap(), CALLER, &world.config)
+        .unwrap()
+        .remove(0)
+        .fields
+}
+
+#[track_caller]
+fn assert_verdict(verdict: Verdict, expected: &str) {
+    assert_has(&format!("{verdict:?}"), expected);
+}
+
+#[test]
+fn an_aws_policy_pins_both_claims_in_the_roles_partition() {
+    let world = World::new("", &json!({ROLE: "arn:aws-cn:iam::111122223333:role/team/app"}));
+    let statement = json!({
+        "Effect": "Allow",
+        "Principal": {"Federated": "arn:aws-cn:iam::111122223333:oidc-provider/oidc.example.com/id/1"},
+        "Action": "sts:AssumeRoleWithWebIdentity",
+        "Condition": {"StringEquals": {"oidc.example.com/id/1:sub": "system:serviceaccount:shop:app", "oidc.example.com/id/1:aud": "sts.amazonaws.com"}},
+    });
+    assert_eq!(printed(&world)["trustPolicy"]["Statement"], json!([statement]));
+}
+
+#[test]
+fn an_aws_policy_is_judged_by_issuer_subject_and_audience() {
+    let account = json!({ROLE: arn("app")});
+    let right = printed(&World::new("", &account))["trustPolicy"].to_string();
+    let edited = |edits: &[(&str, &str)]| {
+        serde_json::from_str::<Value>(
+            &edits.iter().fold(right.clone(), |text, (from, to)| text.replace(from, to)),
+        )
+        .unwrap()
+    };
+    for (edits, expected) in [
+        (&[][..], "Admits"),
+        (
+            &[("shop:app", "shop:api")],
+            r#"Differs("the subject differs\n  the rule: system:serviceaccount:shop:api\n  the pod:  system:serviceaccount:shop:app"#,
+        ),
+        (&[("\"sts.amazonaws.com", "\"other")], "Differs(\"the audience"),
+        (&[("id/1", "id/2")], "Differs(\"the issuer"),
+        (
+            &[("\"oidc.example.com/id/1:sub", "\"https://oidc.example.com/id/1:sub")],
+            "the condition's key differs",
+        ),
+        (&[("shop:app", "shop:*")], "* needs StringLike"),
+        (&[("shop:app", "shop:*"), ("StringEquals", "StringLike")], "TooWide(\"the policy does not pin sub,"),
+        (
+            &[(",\"oidc.example.com/id/1:aud\":\"sts.amazonaws.com\"", "")],
+            "TooWide(\"the policy does not pin aud,",
+        ),
+        (
+            &[("\"Condition\":{", "\"Condition\":{\"IpAddress\":{\"aws:SourceIp\":\"192.0.2.0/24\"},")],
+            "CannotTell",
+        ),
+        (&[("AssumeRoleWithWebIdentity", "AssumeRole")], "no statement allows"),
+        (&[("Allow", "Deny")], "a Deny statement"),
+    ] {
+        assert_verdict(judge(&account, &edited(edits)), expected);
+    }
+    let role = |name| json!({"Role": {"Arn": arn(name), "AssumeRolePolicyDocument": edited(&[])}});
+    assert_verdict(judge(&account, &role("app")), "Admits");
+    assert_verdict(judge(&account, &role("other")), "the role differs");
+}
+
+#[test]
+fn googles_principals_are_those_of_the_namespaces_own_pool() {
+    let asks = json!({"iam.gke.io/gcp-service-account": "app@acme.iam.gserviceaccount.com"});
+    let fleet = printed(&World::new(EVERY_CLOUD, &asks));
+    assert_eq!(fleet["principal"], format!("principal://{POOL}/subject/ns/shop/sa/app"));
+    assert_eq!(fleet["principalByUid"], format!("principal://{POOL}/kubernetes.serviceaccount.uid/u-1"));
+    assert_eq!(fleet["namespacePrincipalSet"], format!("principalSet://{POOL}/namespace/shop"));
+    assert_eq!(fleet["impersonation"]["member"], "serviceAccount:acme.svc.id.goog[shop/app]");
+
+    let team = "gcp: {projectNumber: 42, pools: [{namespaces: [shop], pool: t.global.7.workload.id.goog, identityProvider: i}]}";
+    let expected = "principal://iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/t.global.7.workload.id.goog/subject/ns/shop/sa/app";
+    assert_eq!(printed(&World::new(team, &asks))["impersonation"]["member"], expected);
+
+    let plain = "gcp: {provider: projects/9/locations/global/workloadIdentityPools/p/providers/k}";
+    let expected = "principal://iam.googleapis.com/projects/9/locations/global/workloadIdentityPools/p/subject/system:serviceaccount:shop:app";
+    assert_eq!(printed(&World::new(plain, &asks))["principal"], expected);
+}
+
+#[test]
+fn a_google_policy_is_judged_by_member_and_role() {
+    let account = json!({"iam.gke.io/gcp-service-account": "app@acme.iam.gserviceaccount.com"});
+    let user = "roles/iam.workloadIdentityUser";
+    for (role, member, expected) in [
+        (user, "serviceAccount:acme.svc.id.goog[shop/app]".into(), "Admits"),
+        (user, format!("principalSet://{POOL}/namespace/shop"), "Admits"),
+        (user, format!("principalSet://{POOL}/*"), "TooWide"),
+        (
+            user,
+            "serviceAccount:acme.svc.id.goog[shops/app]".into(),
+            r"the rule: serviceAccount:acme.svc.id.goog[shops/app]\n  the pod:  serviceAccount:acme.svc.id.goog[shop/app]",
+        ),
+        (
+            "roles/iam.serviceAccountUser",
+            "serviceAccount:acme.svc.id.goog[shop/app]".into(),
+            "the role differs",
+        ),
+    ] {
+        assert_verdict(
+            judge(
+                &account,
+                &json!({"bindings": [{"role": role, "members": ["user:a@example.com", member]}]}),
+            ),
+            expected,
+        );
+    }
+    assert_verdict(judge(&account, &json!({"etag": "ACAB"})), "no members");
+}
+
+#[test]
+fn azure_credentials_must_match_exactly() {
+    let account = json!({"azure.workload.identity/client-id": "11111111-2222-3333-4444-555555555555"});
+    let right = printed(&World::new(EVERY_CLOUD, &account))["federatedCredential"].take();
+    let mut slashed = right.clone();
+    slashed["issuer"] = json!("https://oidc.example.com/id/1/");
+    assert_verdict(judge(&account, &json!([slashed, right])), "Admits");
+    assert_verdict(judge(&account, &json!([slashed])), "the issuer differs");
+    assert_verdict(judge(&account, &json!([])), "no federated credential");
+}
+
+#[test]
+fn printed_commands_keep_users_text_as_text() {
+    let audience = "a'$(false)`b`;\\!";
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "app", "annotations": {ROLE: arn("app"), "eks.amazonaws.com/audience": audience}}});
+    let run = podvisa(
+        &["trust", "shop/app", "-f", "-", "--issuer", "https://oidc.example.com"],
+        account.to_string(),
+    );
+    let script = format!("aws() {{ printf '%s\\n' \"$@\"; }}\n{}", run.out);
+    let output = std::process::Command::new("sh").args(["-ec", &script]).output().unwrap();
+    let words: Vec<_> = std::str::from_utf8(&output.stdout).unwrap().lines().collect();
+    assert_eq!(words[5], audience);
+    assert_eq!(
+        serde_json::from_str::<Value>(words[11]).unwrap()["Statement"][0]["Condition"]["StringEquals"]["oidc.example.com:aud"],
+        audience
+    );
+
+    assert_has(&podvisa(&["trust", "shop/app", "-f", "-"], account.to_string()).err, "--issuer");
+    assert_has(&podvisa(&["trust", "shop/other", "-f", "-"], account.to_string()).err, "is not in the input");
+}
