@@ -36,13 +36,27 @@ need_old_cluster() {
   conda_env k8s-1.30 kubernetes-{server,client}=1.30 kubernetes-helm=3 etcd
 }
 
-# Linters, Prometheus, pytest and the clouds' SDKs. Puts them on PATH.
-need_test_tools() {
-  local prefix=$PODVISA_CACHE/test e2e=$ROOT/tests/e2e
-  local packages=(python=3.12 pip nodejs=20 prometheus shellcheck actionlint cargo-deny)
-  conda_env test "${packages[@]}"
+# Linters, Prometheus, and Google's command-line tools. Puts them on PATH.
+need_checkers() {
+  conda_env checkers prometheus shellcheck actionlint cargo-deny google-cloud-sdk
+  PATH=$PODVISA_CACHE/checkers/bin:$PATH
+}
+
+# pytest and the clouds' SDKs. Puts them on PATH, so call it last.
+need_sdks() {
+  local prefix=$PODVISA_CACHE/sdks rig=$ROOT/tests/rig packages=(python=3.12 pip nodejs=20)
+  conda_env sdks "${packages[@]}"
   PATH=$prefix/bin:$PATH
-  once pip "${packages[*]} $(<"$e2e/requirements.txt")" python -m pip install -q -r "$e2e/requirements.txt"
-  once npm "${packages[*]} $(<"$e2e/npm-packages.txt")" \
-    xargs -a "$e2e/npm-packages.txt" npm install --silent --global --prefix "$prefix"
+  once pip "${packages[*]} $(<"$rig/requirements.txt")" \
+    python -m pip install -q --root-user-action ignore -r "$rig/requirements.txt"
+  once npm "${packages[*]} $(<"$rig/npm-packages.txt")" \
+    xargs -a "$rig/npm-packages.txt" npm install --silent --global --prefix "$prefix"
+}
+
+# release CARGO-ARG...: builds as the Dockerfile does, and points PODVISA_BIN at the result.
+release() {
+  local target
+  target=$(rustc --print host-tuple)
+  export PODVISA_BIN=$ROOT/target/$target/release/podvisa
+  RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" "$@"
 }

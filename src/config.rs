@@ -9,17 +9,21 @@ use serde::Deserialize;
 
 use crate::decision::{
     clouds::{aws, azure, gcp},
-    values::Seconds,
+    values::{Seconds, or_default},
 };
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub lookup: Lookup,
+    #[serde(deserialize_with = "or_default")]
     pub aws: aws::settings::Settings,
+    #[serde(deserialize_with = "or_default")]
     pub gcp: gcp::settings::Settings,
     pub azure: Option<azure::Settings>,
+    #[serde(deserialize_with = "or_default")]
     pub bindings: Vec<Binding>,
+    #[serde(deserialize_with = "or_default")]
     pub drift: Drift,
 }
 

@@ -13,6 +13,8 @@ use crate::decision::{
 
 /// The API server's own limit.
 pub const MOST_DEPTH: usize = 10_000;
+/// A value costs more memory in the view than in the request.
+const MOST_VALUES: usize = 300_000;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a, T: Deserialize<'de>"))]
@@ -55,6 +57,8 @@ pub struct Kind<'a> {
 pub enum Error {
     #[error("it is nested more than {MOST_DEPTH} levels deep")]
     TooDeep,
+    #[error("it holds more than {MOST_VALUES} values")]
+    TooMany,
     /// serde's own message may quote a value of the pod, so only the position is kept.
     #[error(
         "it is not JSON of the right shape, or a list in it is past podvisa's limits (line {0}, column {1})"
@@ -64,31 +68,33 @@ pub enum Error {
 
 impl<'a, T: Deserialize<'a>> Review<'a, T> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
-        if is_too_deep(text.as_bytes()) {
-            return Err(Error::TooDeep);
-        }
+        check_limits(text.as_bytes())?;
         serde_json::from_str(text).map_err(|error| Error::Shape(error.line(), error.column()))
     }
 }
 
-/// The parser skips unknown fields without recursion and would take any depth.
-fn is_too_deep(json: &[u8]) -> bool {
-    let opens = |byte: &u8| matches!(byte, b'[' | b'{');
-    // Counting is many times faster than the scan, and clears every real pod.
-    let count = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(opens(byte))).sum::<u8>());
-    if json.len() <= MOST_DEPTH || json.chunks(128).map(count).sum::<usize>() <= MOST_DEPTH {
-        return false;
+/// The parser skips unknown fields without recursion, and would take any depth and any number.
+fn check_limits(json: &[u8]) -> Result<(), Error> {
+    // Counting is many times faster than the scan, and clears nearly every real pod.
+    let count = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{' | b','))).sum::<u8>());
+    if json.chunks(128).map(count).sum::<usize>() <= MOST_DEPTH {
+        return Ok(());
     }
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.iter());
-    while let Some(byte) = bytes.next().filter(|_| depth <= MOST_DEPTH) {
+    let (mut depth, mut values, mut in_string, mut bytes) = (0_usize, 0, false, json.iter());
+    while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => drop(bytes.next()),
             b'"' => in_string = !in_string,
-            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
-            _ => depth += usize::from(!in_string && opens(byte)),
+            _ if in_string => {}
+            b',' if values == MOST_VALUES => return Err(Error::TooMany),
+            b',' => values += 1,
+            b'[' | b'{' if depth == MOST_DEPTH => return Err(Error::TooDeep),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
         }
     }
-    depth > MOST_DEPTH
+    Ok(())
 }
 
 /// Takes podvisa's label out of `managedFields`. A label is listed there only if the client sent

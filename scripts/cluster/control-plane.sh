@@ -32,9 +32,7 @@ up() {
   trap down EXIT
   local pki=$DIR/pki client peer port listen extra
   mkdir -p "$DIR/log" "$pki" && chmod 700 "$pki"
-  read -r client peer port < <(python3 -c 'import socket
-s = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
-print(*(x.getsockname()[1] for x in s))')
+  read -r client peer port < <(free_ports 3)
   local url=https://127.0.0.1:$port
   echo "$url" >"$DIR/url"
 

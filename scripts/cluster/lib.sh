@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034 # the variables are for the scripts that source this
-# Shared by control-plane.sh and node.sh. Source it; needs bash, openssl, curl, python3.
+# Starts and stops a test cluster's processes. Source it; needs bash, openssl, curl, python3.
 RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 : "${K8S_BIN:?set K8S_BIN to the folder that holds kube-apiserver, kubectl and etcd}"
 PATH=$K8S_BIN:$PATH
@@ -14,6 +14,12 @@ wait_for() {
     ((SECONDS < end)) || die "timed out waiting for: $* (logs: $DIR/log)"
     sleep 0.2
   done
+}
+
+free_ports() {
+  python3 -c 'import socket, sys
+held = [socket.create_server(("127.0.0.1", 0)) for _ in range(int(sys.argv[1]))]
+print(*(each.getsockname()[1] for each in held))' "$1"
 }
 
 # Field 22 of /proc/PID/stat, empty for a dead process. Tells a reused pid from ours.

@@ -141,6 +141,7 @@ failCgroupV1: false
 failSwapOn: false
 oomScoreAdj: 0
 resolvConf: ""
+clusterDNS: [$POD_GATEWAY] # a test that needs DNS answers there
 volumePluginDir: /var/lib/kubelet/volume-plugins
 # Images cannot be pulled again, and the disk is shared: never collect or evict.
 imageGCHighThresholdPercent: 100

@@ -72,9 +72,9 @@ impl<'de> de::Visitor<'de> for Seek<'_> {
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some(key) = map.next_key::<String>()? {
             match self.0 {
-                [first, rest @ ..] if *first == key && !rest.is_empty() => map.next_value_seed(Seek(rest))?,
-                [first, ..] if *first != key => drop(map.next_value::<IgnoredAny>()?),
-                _ => break,
+                [first, rest @ ..] if *first == key => map.next_value_seed(Seek(rest))?,
+                [_, ..] => drop(map.next_value::<IgnoredAny>()?),
+                [] => break,
             }
         }
         Err(de::Error::custom("here"))

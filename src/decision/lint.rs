@@ -85,7 +85,13 @@ pub fn workload(config: &Config, own: &Metadata<'_>, template: &Metadata<'_>) ->
 /// The key that `name` is probably a slip for.
 pub fn intended(config: &Config, name: &str) -> Option<String> {
     let (prefix, suffix) = name.rsplit_once('/').unwrap_or(("", name));
-    let same_family = |key: &&Key| nearest(prefix, [key.family().prefix(config)]).is_some();
+    let same_family = |key: &&Key| {
+        let real = key.family().prefix(config);
+        // iam.amazonaws.com is three edits from eks.amazonaws.com, and another tool's.
+        let slips = if prefix.get(..3) == real.get(..3) { 3 } else { 2 };
+        prefix.len().abs_diff(real.len()) <= slips
+            && strsim::osa_distance(&prefix.to_lowercase(), real) <= slips
+    };
     let bare = |text: &str| text.replace(['-', '_', '.'], "").to_lowercase();
     let family: Vec<_> = Key::ALL.iter().filter(same_family).collect();
     let close = nearest(suffix, family.iter().map(|key| key.suffix()));

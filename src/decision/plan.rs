@@ -120,6 +120,11 @@ impl Planner<'_> {
             let choice = place.map_or(0, |place| place.choice);
             let grant = grants[choice].get_or_insert_with(|| grant_at(choice));
             if identity.stands_aside(container, grant) {
+                // With a token of its own, another injector has served it, which is no surprise.
+                if !self.volumes.gives_a_token_to(container) {
+                    let name = &*container.whole.name;
+                    self.sources.warn(format!("container {name} sets its own {cloud} credentials, so it is not {}", identity.who()));
+                }
                 continue;
             }
             let Some(place) = place.filter(|place| place.choice == 0 || !fixed) else {

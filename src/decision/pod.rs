@@ -8,9 +8,9 @@ mod borrowed;
 pub use borrowed::{List, Map, Text};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-/// Longer lists are refused: each item costs more memory here than in the request.
-pub const MOST_CONTAINERS: usize = 500;
-pub const MOST_VOLUMES: usize = 10_000;
+/// Longer lists are refused: a container makes the patch grow, and volumes are searched.
+const MOST_CONTAINERS: usize = 4000;
+const MOST_VOLUMES: usize = 10_000;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -255,6 +255,11 @@ impl<'a> Volume<'a> {
 
     pub fn config_maps(&self) -> impl Iterator<Item = &ConfigMapSource<'a>> {
         self.projections().filter_map(|source| source.config_map.as_deref())
+    }
+
+    /// Whether it holds a token for someone other than the API server.
+    pub fn holds_a_token(&self) -> bool {
+        self.tokens().any(|token| !token.audience.is_empty())
     }
 
     pub fn is_secret(&self) -> bool {

@@ -4,7 +4,7 @@
 //! podvisa makes, and a variable only while it still has the value that podvisa gave it.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     hash::Hasher,
 };
 
@@ -73,6 +73,8 @@ pub fn digest(value: &str) -> String {
 pub struct Owned<'a> {
     pub record: Option<Record>,
     pub volumes: Vec<&'a str>,
+    /// The volumes that hold a token for some audience. podvisa may have mounted another injector's.
+    tokens: HashSet<&'a str>,
     /// From a container's name to its place in `record.added`.
     groups: HashMap<String, usize>,
 }
@@ -87,14 +89,20 @@ impl<'a> Owned<'a> {
             let reads_ours = volume.config_maps().any(|source| config_map::is_named_after(&source.name, ADC));
             let feeds_sidecar =
                 sidecar.and_then(|c| c.volume_mounts.first()).is_some_and(|m| *m.name == *volume.name);
-            (recorded || reads_ours || feeds_sidecar)
-                && volume.tokens().any(|token| !token.audience.is_empty())
+            (recorded || reads_ours || feeds_sidecar) && volume.holds_a_token()
         };
         let volumes = pod.spec.volumes.iter().filter(is_ours).map(|volume| &*volume.name).take(8).collect();
         let groups = record.iter().flat_map(|record| record.added.iter().enumerate());
         let groups =
             groups.flat_map(|(at, added)| added.to.iter().map(move |name| (name.clone(), at))).collect();
-        Self { record, volumes, groups }
+        let tokens = pod
+            .spec
+            .volumes
+            .iter()
+            .filter(|volume| volume.holds_a_token())
+            .map(|volume| &*volume.name)
+            .collect();
+        Self { record, volumes, tokens, groups }
     }
 
     fn added(&self, container: &Container<'_>) -> Option<&Added> {
@@ -107,7 +115,7 @@ impl<'a> Owned<'a> {
     }
 
     pub fn mount(&self, container: &Container<'_>, mount: &Mount<'_>) -> bool {
-        self.volumes.contains(&&*mount.name)
+        self.tokens.contains(&*mount.name)
             && self
                 .added(container)
                 .is_some_and(|added| added.mounts.iter().any(|path| *path == *mount.mount_path))

@@ -211,6 +211,11 @@ pub fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(
     text.as_deref().map(parse_or_explain).transpose()
 }
 
+/// Takes a section whose keys are all commented out as an empty one.
+pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
 /// Makes a built-in default, which the tests of the default config prove usable.
 pub fn builtin<T: FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().expect("a built-in default is valid")

@@ -37,12 +37,7 @@ fn static_keys(identities: &Identities) -> Vec<&'static str> {
 
 /// Whether a container points Google's SDKs at a file with no projected token beside it.
 fn has_google_key_file(pod: &Pod<'_>, container: &Container<'_>) -> bool {
-    let holds_token = |name: &str| {
-        pod.spec
-            .volumes
-            .iter()
-            .any(|v| &*v.name == name && v.tokens().any(|token| !token.audience.is_empty()))
-    };
+    let holds_token = |name: &str| pod.spec.volumes.iter().any(|v| &*v.name == name && v.holds_a_token());
     let Some(file) = container.variable(gcp::CREDENTIALS) else { return false };
     let mut holders = container.volume_mounts.iter().filter(|mount| file.starts_with(&*mount.mount_path));
     let from_secret = holders

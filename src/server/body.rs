@@ -1,12 +1,12 @@
-//! Reads a review's body within limits on size, time and the memory of all bodies together.
+//! Keeps bodies within limits on size, time, and the memory of all of them together.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::timeout,
 };
 
@@ -24,7 +24,7 @@ pub enum Error {
     TooLarge,
     #[error("the request did not arrive within 10 s")]
     TooSlow,
-    #[error("podvisa is reading too many large requests; try again")]
+    #[error("podvisa is holding too many large requests; try again")]
     Busy,
     #[error("the request is cut short or is not UTF-8")]
     Malformed,
@@ -43,15 +43,34 @@ impl Error {
 }
 
 /// The bytes that large bodies may hold at once.
-pub struct Budget(Semaphore);
+pub struct Budget(Arc<Semaphore>);
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Semaphore::new(2 * MOST_BYTES))
+        Self(Semaphore::new(2 * MOST_BYTES).into())
     }
 }
 
 impl Budget {
+    /// A small pod can have a large patch, which stays in memory for as long as the caller does not read it.
+    pub fn hold(&self, answer: Vec<u8>) -> Result<Bytes, Error> {
+        struct Held {
+            bytes: Vec<u8>,
+            _permit: OwnedSemaphorePermit,
+        }
+        impl AsRef<[u8]> for Held {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        if answer.len() <= SMALL {
+            return Ok(answer.into());
+        }
+        let size = u32::try_from(answer.len()).map_err(|_| Error::Busy)?;
+        let _permit = self.0.clone().try_acquire_many_owned(size).map_err(|_| Error::Busy)?;
+        Ok(Bytes::from_owner(Held { bytes: answer, _permit }))
+    }
+
     /// The permit must live as long as the text.
     pub async fn read(&self, mut body: Body) -> Result<(String, Option<SemaphorePermit<'_>>), Error> {
         let read = timeout(READ_TIME, self.collect(&mut body)).await.unwrap_or(Err(Error::TooSlow));

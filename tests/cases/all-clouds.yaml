@@ -145,5 +145,5 @@
 - name: a misspelt key on a pod gets a warning
   pod: {metadata: {annotations: {podvisa.dev/skip-container: app}}}
   adds: []
-  warns: [did you mean podvisa.dev/skip-containers?]
+  warns: ["did you mean podvisa.dev/skip-containers?"]
   guard: admits

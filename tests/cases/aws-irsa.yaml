@@ -247,6 +247,7 @@
             - {name: AWS_ROLE_ARN, value: "arn:aws:iam::111122223333:role/own"}
             - {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /own/token}
   adds: *irsa
+  warns: [container own sets its own aws credentials]
 
 - name: a pod that the EKS webhook served is left alone
   account: *role

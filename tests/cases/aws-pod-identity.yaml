@@ -56,8 +56,9 @@
 
 - name: a container with IRSA never gets Pod Identity
   account: *asks
-  pod: {spec: {containers: [{name: app}, {name: own, env: [{name: AWS_ROLE_ARN, value: own}]}]}}
+  pod: {spec: {containers: [{name: app}, {name: own, env: [{name: AWS_ROLE_ARN, value: own}, {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /own}]}]}}
   adds: *pod-identity
+  warns: [container own sets its own aws credentials]
 
 - name: a ConfigMap entry gives its own settings, with fields in any letter case
   eksConfigMap:

@@ -227,6 +227,7 @@
   account: *asks
   pod: {spec: {containers: [{name: app, env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /key.json}]}]}}
   adds: []
+  warns: [container app sets its own gcp credentials]
   guard: admits
 
 - name: a container's own project wins under either name

@@ -121,7 +121,7 @@ fn an_unquoted_value_of_ours_is_read_and_quoted() {
 
 #[test]
 fn an_error_names_the_file_and_the_line() {
-    assert_has(&failure(format!("{ACCOUNT}---\nkind: Pod\n\tspec: x\n")), "(stdin):9: ");
+    assert_has(&failure(format!("{ACCOUNT}---\nkind: Pod\nspec: a: b\n")), "(stdin):9: ");
     assert_has(
         &failure(format!("{ACCOUNT}---\nreplicaCount: 1\n")),
         "(stdin):8: this is not a Kubernetes object",

@@ -32,6 +32,10 @@ impl<'a> Volumes<'a> {
             .is_some_and(|volume| volume.tokens().any(|t| &*t.audience == audience && &*t.path == path))
     }
 
+    pub fn gives_a_token_to(&self, container: &Bare<'_>) -> bool {
+        container.mounts.iter().any(|mount| self.0.get(&*mount.name).is_some_and(|volume| volume.holds_a_token()))
+    }
+
     /// The volume's name, and whether the pod already has a fitting one by that name.
     pub fn name(
         &self,
@@ -41,7 +45,7 @@ impl<'a> Volumes<'a> {
         token_only: bool,
         planned: &[TokenVolume],
     ) -> (String, bool) {
-        if token_only && earlier.is_none() && self.holds(layout.volume, layout.audience, layout.token_path) {
+        if token_only && self.holds(layout.volume, layout.audience, layout.token_path) {
             return (layout.volume.into(), true);
         }
         // A name may hold a hash of the pod's name, which can be set between two passes.

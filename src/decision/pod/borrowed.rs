@@ -4,8 +4,6 @@ use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref};
 
 use serde::{Deserialize, Deserializer, de};
 
-const MOST_ITEMS: usize = 100_000;
-
 /// A string, borrowed where it has no escapes. Other scalars, which manifests may hold, are spelt out.
 #[derive(Debug, Default)]
 pub struct Text<'a>(Cow<'a, str>);
@@ -49,7 +47,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
 
 /// A list of at most `MOST` items. `null` is an empty one.
 #[derive(Debug)]
-pub struct List<T, const MOST: usize = MOST_ITEMS>(Vec<T>);
+pub struct List<T, const MOST: usize = { usize::MAX }>(Vec<T>);
 
 impl<T, const MOST: usize> Default for List<T, MOST> {
     fn default() -> Self {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::decision::values::{
     Audience, DnsLabel, DnsName, FilePath, MountPath, Region, Seconds, TokenLifetime, Url, builtin,
-    checked_text, is_digits, optional,
+    checked_text, is_digits, optional, or_default,
 };
 
 checked_text!(AccountId, "an account's 12 digits, such as \"111122223333\"", |text| is_digits(text)
@@ -27,6 +27,7 @@ pub struct Settings {
     pub sts_regional_endpoints: bool,
     pub pod_session_name: bool,
     pub watch_config_map: bool,
+    #[serde(deserialize_with = "or_default")]
     pub pod_identity: PodIdentity,
 }
 

@@ -8,7 +8,7 @@ use crate::{
     config::Globs,
     decision::values::{
         Audience, DnsName, Region, Seconds, TokenLifetime, builtin, checked_text, is_digits, is_made_of,
-        is_word, optional,
+        is_word, optional, or_default,
     },
 };
 
@@ -78,6 +78,7 @@ pub struct Settings {
     pub provider: Option<Provider>,
     #[serde(deserialize_with = "optional")]
     pub audience: Option<Audience>,
+    #[serde(deserialize_with = "or_default")]
     pub pools: Vec<TeamPool>,
     #[serde(deserialize_with = "optional")]
     pub project_id: Option<ProjectId>,

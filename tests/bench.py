@@ -1,0 +1,286 @@
+"""Measures the release binary beside a real API server. `scripts/bench` runs it. It judges no figure."""
+
+import asyncio
+import copy
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import ssl
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from rig import BINARY, ROLE, ROOT, arn, env_of, isolation, pki, pod, run, until
+from rig.clouds import Clouds, subject
+from rig.cluster import Cluster
+from rig.release import Release, memory
+from rig.sdks import fleet
+
+REVIEW = json.loads((ROOT / "benches/review.json").read_text())
+POD = REVIEW["request"]["object"]
+
+
+def cpu_seconds(process):
+    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
+
+
+def review(account="app", times=1):
+    made = copy.deepcopy(REVIEW)
+    thing = made["request"]["object"]
+    thing["spec"]["serviceAccountName"] = account
+    thing["spec"]["containers"] = [
+        {**each, "name": f"c{n}"} for n, each in enumerate(thing["spec"]["containers"] * times)
+    ]
+    thing["metadata"]["managedFields"] *= times
+    return json.dumps(made, separators=(",", ":"))
+
+
+class Bench:
+    def __init__(self, folder, cluster, release):
+        self.folder, self.cluster, self.release = folder, cluster, release
+        cluster.kubectl("create", "namespace", "bench")
+        cluster.account("bench", {ROLE: arn("app")})
+        cluster.fill(1000, lambda n: cluster.account("bench", {ROLE: arn(f"r{n}")}, f"a{n}"))
+
+    def h2load(self, url, body, *flags):
+        (self.folder / "body").write_text(body)
+        out = run(
+            "h2load", "--h1", "-d", self.folder / "body", "-H", "content-type: application/json", *flags, url
+        ).stdout
+        done, good = (int(re.search(pattern, out)[1]) for pattern in [r"(\d+) done", r"(\d+) 2xx"])
+        assert good >= done > 0, out
+        return good
+
+    def cost(self, process, address, body=None, seconds=5):
+        """Microseconds of the server's CPU for one review, over 32 connections."""
+        before = cpu_seconds(process)
+        count = self.h2load(f"https://{address}:10250/mutate", body or review(), "-c32", f"-D{seconds}")
+        return (cpu_seconds(process) - before) / count * 1e6
+
+    def scripted_cost(self, process, address, bodies, reconnect):
+        """The same for what h2load cannot send. This client is slower, so compare only within a row."""
+        context = ssl._create_unverified_context()
+
+        async def client(mine):
+            writer = None
+            for body in mine:
+                if not writer:
+                    reader, writer = await asyncio.open_connection(address, 10250, ssl=context)
+                writer.write(
+                    f"POST /mutate HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+                )
+                head = (await reader.readuntil(b"\r\n\r\n")).decode()
+                assert b'"allowed":true' in await reader.readexactly(
+                    int(re.search(r"(?i)content-length: (\d+)", head)[1])
+                )
+                if reconnect:
+                    writer = writer.close()
+
+        async def clients():
+            await asyncio.gather(*(client(bodies[n::32]) for n in range(32)))
+
+        before = cpu_seconds(process)
+        asyncio.run(clients())
+        return (cpu_seconds(process) - before) / len(bodies) * 1e6
+
+    def cpu(self):
+        pair = pki.issue(pki.authority(self.folder / "ca"), self.folder, "podvisa")
+        baseline = subprocess.Popen([os.environ["PODVISA_BASELINE"], *pair, "127.0.0.1:10250"])
+        cached = self.release.run(lookup="cached").replicas[0]
+        fresh = self.release.install().start()
+        servers = {
+            "baseline": (baseline, "127.0.0.1"),
+            "cached": (cached.process, cached.address),
+            "default": (fresh.process, fresh.address),
+        }
+        spread = [review(f"a{n % 1000}") for n in range(10_000)]
+        for name, measure in {
+            f"{len(review())} bytes": self.cost,
+            "ten times the pod": lambda *server: self.cost(*server, review(times=10), 3),
+            "1,000 ServiceAccounts": lambda *server: self.scripted_cost(*server, spread, False),
+            "a new connection each": lambda *server: self.scripted_cost(*server, [review()] * 2000, True),
+        }.items():
+            rounds = [[measure(*server) for server in servers.values()] for _ in range(3)]
+            medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
+            print(
+                f"CPU, {name}:",
+                ", ".join(f"{n} {m:.0f} µs ({m / medians[0]:.2f}x)" for n, m in zip(servers, medians, strict=True)),
+            )
+        for replica in [cached, fresh]:
+            assert replica.metric('podvisa_reviews_total{cloud="aws",outcome="injected"}') > 10_000
+        print(f"peak memory under that load: {fresh.memory():.1f} MiB")
+        baseline.kill()
+        for count in [100, 1000]:
+            bindings = [{"namespaces": [f"team-{n}-*"]} for n in range(count)]
+            [replica] = self.release.run({"guard": {"enabled": False}}, lookup="cached", bindings=bindings).replicas
+            print(f"CPU, cached, past {count} bindings: {self.cost(replica.process, replica.address):.0f} µs")
+
+    def latency(self):
+        cluster, log = self.cluster, self.folder / "times"
+        cluster.kubectl(
+            "create", "rolebinding", "bench", "-n", "bench", "--clusterrole=cluster-admin", "--serviceaccount=bench:a0"
+        )
+        bearer = f"authorization: Bearer {cluster.token('bench', 'a0')}"
+        large = {**POD, "metadata": {"generateName": "app-", "labels": POD["metadata"]["labels"]}}
+        setups = {
+            "no webhook": None,
+            "cached": {"config": {"lookup": "cached"}},
+            "default": {},
+            "default, guard off": {"guard": {"enabled": False}},
+        }
+        medians = {}
+        for _ in range(5):
+            for name, values in setups.items():
+                if values is None:
+                    cluster.helm("uninstall", "podvisa", "-n", "podvisa", "--ignore-not-found")
+                else:
+                    self.release.run(values)
+                time.sleep(1.5)
+                for size, thing in [("small pod", pod()), ("10 KB pod", large)]:
+                    assert ("AWS_ROLE_ARN" in env_of(cluster.create("bench", thing, dry_run=True).must())) == (
+                        values is not None
+                    )
+                    log.unlink(missing_ok=True)
+                    self.h2load(
+                        f"{cluster.url}/api/v1/namespaces/bench/pods?dryRun=All",
+                        json.dumps(thing),
+                        "-n500",
+                        "-H",
+                        bearer,
+                        f"--log-file={log}",
+                    )
+                    times = [int(line.split()[2]) / 1000 for line in log.read_text().splitlines()[100:]]
+                    medians.setdefault(size, {}).setdefault(name, []).append(statistics.median(times))
+        for size, by_setup in medians.items():
+            middle = {name: statistics.median(times) for name, times in by_setup.items()}
+            print(
+                f"dry-run create, {size}:",
+                ", ".join(f"{n} {m:.2f} ms ({m / middle['no webhook']:.2f}x)" for n, m in middle.items()),
+            )
+
+    def scale(self):
+        cluster, release = self.cluster, self.release
+        values, namespaces = {"webhook": {"warnings": False}}, [cluster.namespace("many") for _ in range(20)]
+
+        def grow(start, end):
+            cluster.fill(
+                end - start,
+                lambda n: cluster.account(namespaces[n % 20], {ROLE: arn(f"role-{start + n}")}, f"account-{start + n}"),
+            )
+            release.stop()
+            replica = release.install(values, lookup="cached").start(wait=False)
+            began = time.monotonic()
+            until(replica.ready, 60)
+            ready, peak = time.monotonic() - began, replica.memory()
+            cost = self.cost(replica.process, replica.address)
+            print(
+                f"{end + 1000} ServiceAccounts: ready in {ready:.1f} s, peak {peak:.1f} MiB; CPU, cached: {cost:.0f} µs"
+            )
+
+        release.install(values)
+        grow(0, 1000)
+        grow(1000, 19_000)
+        [replica] = release.run(values).replicas
+        # A restart alone may let the watch resume. A write in between makes its version too old.
+        replica.process.send_signal(signal.SIGSTOP)
+        cluster.control("restart")
+        cluster.local.connection = None
+        until(lambda: cluster.create("bench", {"kind": "ServiceAccount", "metadata": {"name": "late"}}).ok)
+        cluster.control("restart")
+        cluster.local.connection = None
+        replica.process.send_signal(signal.SIGCONT)
+        time.sleep(15)
+        assert replica.metric('podvisa_watch_live{resource="serviceaccounts"}') == 1
+        print(f"the same, after a relist: peak {replica.memory():.1f} MiB")
+
+        def add_pods(start, end):
+            spec = {**POD["spec"], "containers": POD["spec"]["containers"][:1]}
+            cluster.fill(
+                end - start,
+                lambda n: cluster.create(
+                    namespaces[n % 20], {**pod(), "spec": {**spec, "serviceAccountName": f"account-{n % 1000}"}}
+                ).must(),
+            )
+
+        release.wait()
+        add_pods(0, 5000)
+        began, done = time.monotonic(), cluster.podvisa("doctor", "-A")
+        assert "no fault in 5000 pods" in done.stdout and "checked 4000 pods" in done.stderr
+        print(f"doctor -A over 5,000 pods: {time.monotonic() - began:.1f} s")
+        add_pods(5000, 20_000)
+        restarted = release.start()
+        until(lambda: restarted.metric('podvisa_watch_live{resource="pods"}'), 120)
+        print(
+            f"with 20,000 pods too: peak {replica.memory():.1f} MiB while they were made, {restarted.memory():.1f} MiB on a cold start"
+        )
+
+    def sidecar(self):
+        clouds, (sts_audience, audience) = Clouds(self.cluster, self.folder), fleet()
+        clouds.trust_google(sts_audience, audience, subject("bench", "app"))
+        (self.folder / "token").write_text(self.cluster.token("bench", "app", audience))
+        began = time.monotonic()
+        command = [
+            BINARY,
+            "metadata",
+            f"--token-file={self.folder}/token",
+            f"--audience={sts_audience}",
+            "--log-level=warn",
+        ]
+        process = subprocess.Popen(command, env=clouds.env())
+        while socket.socket().connect_ex(("127.0.0.1", 16321)):
+            time.sleep(0.0005)
+
+        def get(path="/computeMetadata/v1/instance/service-accounts/default/token", connection=None):
+            connection, began = connection or http.client.HTTPConnection("127.0.0.1:16321"), time.monotonic()
+            connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
+            response = connection.getresponse()
+            assert response.read() and response.status == 200
+            return (time.monotonic() - began) * 1000
+
+        get("/")
+        ready, clouds.delay = (time.monotonic() - began) * 1000, 0.2
+        with ThreadPoolExecutor(100) as pool:
+            list(pool.map(lambda _: get(), range(100)))
+        connection = http.client.HTTPConnection("127.0.0.1:16321")
+        times = sorted(get(connection=connection) for _ in range(2000))
+        print(f"sidecar: ready in {ready:.0f} ms; {len(clouds.calls)} exchange for 100 first requests;", end=" ")
+        print(f"cached token median {times[1000]:.2f} ms, p99 {times[1980]:.2f} ms; peak {memory(process):.1f} MiB")
+        process.kill()
+
+    def soak(self):
+        [replica] = self.release.run().replicas
+        resident = []
+        for _ in range(10):
+            self.cost(replica.process, replica.address, seconds=60)
+            resident.append(f"{replica.memory('VmRSS'):.1f}")
+        print(
+            f"soak: {replica.metric('podvisa_review_duration_seconds_count'):.0f} reviews; MiB after each minute:",
+            *resident,
+        )
+
+
+def main(parts):
+    isolation.enter()
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = Cluster(Path(folder, "cluster")).control("up")
+        try:
+            with Release(cluster) as release:
+                [replica] = release.run().replicas
+                time.sleep(3)
+                print(f"binary: {BINARY.stat().st_size / 1e6:.1f} MB; peak memory, idle: {replica.memory():.1f} MiB")
+                bench = Bench(Path(folder), cluster, release)
+                for part in parts or ["cpu", "latency", "sidecar", "soak", "scale"]:
+                    getattr(bench, part)()
+        finally:
+            cluster.control("down")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,130 @@
+"""The chart's options, and what it offers to Prometheus."""
+
+import json
+import subprocess
+import time
+
+import pytest
+import yaml
+from rig import CHART, EXAMPLE_CONFIG, ROLE, ROOT, arn, pki, pod, prometheus, run, until
+
+
+def render(cluster, values, *flags, check=True):
+    done = cluster.helm(
+        "template", "podvisa", CHART, "-n", "podvisa", "-f", "-", *flags, stdin=yaml.safe_dump(values), check=check
+    )
+    return [thing for thing in yaml.safe_load_all(done.stdout) if thing] if check else done
+
+
+def one(things, kind):
+    return next(thing for thing in things if thing["kind"] == kind)
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"config": {"aws": {"regoin": "x"}}}, "regoin"),
+        ({"config": {"aws": {"accountId": "123"}}}, "accountId"),
+        ({"config": {"lookup": "stale"}}, "lookup"),
+        ({"config": {"gcp": {"pool": "p"}}}, "identityProvider"),
+        ({"config": {"gcp": {"pool": "p", "identityProvider": "i", "fromMembership": True}}}, "fromMembership"),
+        ({"config": {"gcp": {"pools": [{"namespaces": ["a"], "pool": "p"}]}}}, "identityProvider"),
+        ({"config": {"bindings": [{"annotations": {f"{ROLE}s": "x"}}]}}, "role-arns"),
+        ({"config": {"bindings": [{"annotations": {ROLE: arn("{name}")}}]}}, "role-arn"),
+        ({"config": {"bindings": [{"annotations": {ROLE: "bare"}}]}}, "accountId"),
+        ({"config": {"bindings": [{"annotations": {"podvisa.dev/gcp": "true"}}]}}, "Google is not configured"),
+        ({"config": {"bindings": [{"annotations": {"eks.amazon.com/role-arn": arn("a")}}]}}, "eks.amazon.com"),
+        ({"hostNetwork": True, "port": 10250}, "kubelet"),
+        ({"tls": {"source": "secret"}}, "tls."),
+        ({"extraArgs": ["--annotation-prefix=x"]}, "config.aws.annotationPrefix"),
+        ({"replicas": 3}, "replicas"),
+    ],
+)
+def test_bad_values_are_refused_by_name(cluster, values, named):
+    done = render(cluster, values, check=False)
+    assert done.returncode != 0 and named in done.stderr
+
+
+def test_the_output_is_the_same_each_time_and_only_config_rolls_the_pods(cluster):
+    assert render(cluster, {}) == render(cluster, {})
+    templates = [
+        one(render(cluster, values), "Deployment")["spec"]["template"]
+        for values in [{}, {"replicaCount": 3}, {"config": EXAMPLE_CONFIG}]
+    ]
+    assert templates[0] == templates[1] != templates[2]
+
+
+def test_gke_gets_a_quota_and_an_old_cluster_no_guard(cluster):
+    def kinds(version):
+        return {thing["kind"] for thing in render(cluster, {}, f"--kube-version={version}")}
+
+    assert kinds("v1.33.5-gke.1080000") - kinds("v1.33.5") == {"ResourceQuota"}
+    assert "ValidatingAdmissionPolicy" in kinds("v1.30.0-eks-1") - kinds("v1.29.4")
+
+
+def test_every_option_gives_objects_that_the_api_server_takes(cluster):
+    options = ["networkPolicy", "resourceQuota", "dashboard", "serviceMonitor", "prometheusRule"]
+    values = {name: {"enabled": True} for name in options} | {
+        "hostNetwork": True,
+        "config": {"drift": {"repair": True}},
+    }
+    things = render(
+        cluster,
+        values | {"tls": {"source": "certManager", "clientCaConfigMap": "ca"}, "webhook": {"failurePolicy": "Fail"}},
+    )
+    operators = [
+        thing for thing in things if thing["apiVersion"].startswith(("cert-manager.io", "monitoring.coreos.com"))
+    ]
+    assert {thing["kind"] for thing in operators} == {"Issuer", "Certificate", "ServiceMonitor", "PrometheusRule"}
+    assert "mutatingwebhookconfigurations" not in str(one(things, "ClusterRole"))
+    built_in = yaml.safe_dump_all(thing for thing in things if thing not in operators and thing["kind"] != "Pod")
+    cluster.kubectl("create", "namespace", "podvisa")
+    cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=built_in)
+
+
+def test_a_certificate_from_a_secret(cluster, release, tmp_path):
+    ca = pki.authority(tmp_path / "ca")
+    certificate, key = pki.issue(ca, tmp_path, "podvisa.podvisa.svc")
+    values = {"tls": {"source": "secret", "secretName": "mine", "caBundle": ca.read_text()}}
+    release.run(values, args=[f"--tls-cert={certificate}", f"--tls-key={key}"])
+    assert cluster.get("podvisa", "secrets/podvisa-ca").status == 404
+    release.stop()
+    cluster.helm("uninstall", "podvisa", "-n", "podvisa")
+
+
+def test_the_alert_rules():
+    run("promtool", "check", "rules", CHART / "files/alerts.yaml")
+    run("promtool", "test", "rules", ROOT / "tests/alerts.yaml")
+
+
+def test_every_dashboard_query_and_alert_has_data_in_a_real_prometheus(cluster, release, tmp_path):
+    [replica] = release.run().replicas
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=replica.fetch("/metrics"), text=True, capture_output=True
+    )
+    assert checked.returncode == 0, checked.stderr
+
+    # An outage, so that the API server has failed calls and refusals to count.
+    namespace = cluster.namespace()
+    cluster.account(namespace, {ROLE: arn("app")})
+    release.stop()
+    until(lambda: not cluster.create(namespace, pod()).ok)
+    replica = release.start()
+    release.wait()
+
+    files = {"ca_file": "ca.crt", "cert_file": "admin.crt", "key_file": "admin.key"}
+    api = {"job_name": "apiserver", "scheme": "https", "static_configs": [{"targets": [cluster.url[8:]]}]}
+    api["tls_config"] = {field: str(cluster.folder / "pki" / name) for field, name in files.items()}
+    own = {"job_name": "podvisa", "static_configs": [{"targets": [f"{replica.address}:9999"]}]}
+    panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel["targets"]]
+    # Without its threshold, an alert's expression shows that its series exist.
+    alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
+    queries += [
+        rule["expr"].split("\n")[0].removesuffix("== 0").removesuffix("> 0").split(" > 0.5")[0].split(" < ")[0]
+        for rule in alerts
+    ]
+    with prometheus.scraping(tmp_path, api, own) as query:
+        time.sleep(1)
+        for expression in queries:
+            until(lambda expression=expression: query(expression) or print(expression), 60)

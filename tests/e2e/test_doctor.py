@@ -1,0 +1,363 @@
+"""`doctor`, `trust` and `issuer export` on broken and healthy set-ups."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+from rig import BINARY, EXAMPLE_CONFIG, ROLE, arn, env_of, pod, until
+from rig.clouds import Clouds, subject
+from rig.release import Release
+from rig.sdks import CLIENT, REPORTER, fleet
+
+EMAIL, AZURE = "iam.gke.io/gcp-service-account", "azure.workload.identity/client-id"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def running(release):
+    release.run(**EXAMPLE_CONFIG)
+
+
+class Scene:
+    def __init__(self, cluster, clouds, folder):
+        self.cluster, self.clouds, self.folder = cluster, clouds, folder
+        self.namespace, self.flags = cluster.namespace(), []
+        self.me = subject(self.namespace, "app")
+
+    def app(self, annotations=None, account="app", **options):
+        self.cluster.account(self.namespace, {ROLE: arn("app")} if annotations is None else annotations)
+        self.cluster.create(self.namespace, pod(account, "app", **options)).must()
+
+    def trust(self):
+        return json.loads(self.cluster.podvisa("trust", f"{self.namespace}/app", "-o", "json").stdout)
+
+    def rule(self, text):
+        (path := self.folder / f"rule-{len(self.flags)}").write_text(text)
+        self.flags.append(f"--rule={path}")
+
+    def run(self, *words):
+        env = self.clouds.env() | {"NO_PROXY": "127.0.0.1"}
+        done = self.cluster.podvisa("doctor", "-n", self.namespace, *self.flags, *words, env=env, check=False)
+        assert "eyJ" not in done.stdout + done.stderr and "\x1b" not in done.stdout
+        return done
+
+    def doctor(self, *words):
+        done = self.run(*words, "-o", "json")
+        assert done.stdout, done.stderr
+        report = json.loads(done.stdout)
+        assert done.returncode == (1 if report["firstFault"] else 0)
+        return report
+
+    def assert_first(self, check, text, fix="", target="pod/app"):
+        first = self.doctor(target)["firstFault"]
+        assert first and (first["check"], text in first["message"], fix in first["fix"]) == (check, True, True), first
+        return first
+
+
+@pytest.fixture
+def scene(cluster, clouds, tmp_path):
+    return Scene(cluster, clouds, tmp_path)
+
+
+def statuses(report, check):
+    return [finding["status"] for finding in report["findings"] if finding["check"] == check]
+
+
+def test_a_healthy_pod_of_three_clouds_has_no_fault(scene):
+    scene.app({ROLE: arn("app"), EMAIL: REPORTER, AZURE: CLIENT}, labels={"azure.workload.identity/use": "true"})
+    trust = scene.trust()
+    scene.clouds.roles[arn("app")] = trust["aws"]["trustPolicy"]
+    scene.clouds.credentials[CLIENT] = trust["azure"]["federatedCredential"]
+    scene.clouds.trust_google(*fleet(), scene.me, REPORTER)
+    grant = trust["gcp"]["impersonation"]
+    scene.rule(json.dumps({"Role": {"Arn": arn("app"), "AssumeRolePolicyDocument": trust["aws"]["trustPolicy"]}}))
+    scene.rule(yaml.safe_dump({"bindings": [{"members": [grant["member"]], "role": grant["role"]}], "etag": "x"}))
+    scene.rule(json.dumps([trust["azure"]["federatedCredential"]]))
+    for target in [["pod/app"], ["sa", "app"]]:
+        report = scene.doctor(*target, "--exchange")
+        assert {finding["status"] for finding in report["findings"]} == {"passed", "note"}, report
+        assert statuses(report, "exchange") == statuses(report, "rule") == ["passed"] * 3
+        assert statuses(report, "permission") == ["note"] * 3
+    assert "assumed-role/app/podvisa-doctor" in scene.run("pod/app", "--exchange").stdout
+
+    # The policy that `trust` printed turns the neighbour down.
+    scene.cluster.account(scene.namespace, {ROLE: arn("app")}, "neighbour")
+    scene.flags = ["--exchange"]
+    scene.assert_first("exchange", "AccessDenied", "update-assume-role-policy", "sa/neighbour")
+
+
+def test_it_works_as_a_kubectl_plugin_and_finds_nothing_in_a_plain_namespace(scene, tmp_path):
+    scene.app({})
+    (tmp_path / "kubectl-podvisa").symlink_to(BINARY)
+    env = scene.cluster.env
+    scene.cluster.env = {**env, "PATH": f"{tmp_path}:{env['PATH']}"}
+    try:
+        assert "No fault found" in scene.cluster.kubectl("podvisa", "doctor", scene.namespace).stdout
+    finally:
+        scene.cluster.env = env
+
+
+def test_checks_without_a_right_are_not_shown_as_passed(scene):
+    scene.app()
+    cluster, namespace = scene.cluster, scene.namespace
+    cluster.kubectl("-n", namespace, "create", "role", "read", "--verb=get,list", "--resource=pods,serviceaccounts")
+    cluster.kubectl(
+        "-n", namespace, "create", "rolebinding", "read", "--role=read", f"--serviceaccount={namespace}:default"
+    )
+    report = scene.doctor("pod/app", "--exchange", f"--kubeconfig={cluster.kubeconfig_for(namespace, 'default')}")
+    assert not report["firstFault"]
+    assert [statuses(report, check) for check in ["config", "keys", "webhook", "exchange"]] == [["not-run"]] * 4
+
+
+def test_an_unreachable_cloud_is_not_a_pass(scene):
+    scene.app()
+    assert statuses(scene.doctor("pod/app", "--exchange", "--aws-sts-url=http://127.0.0.1:1"), "exchange") == [
+        "not-run"
+    ]
+
+
+def test_podvisa_is_down(scene, release):
+    scene.app()
+    release.stop()
+    scene.assert_first("webhook", "did not review", "kubectl -n podvisa get pods")
+    release.start()
+    release.wait()
+
+
+def test_a_gke_node_has_no_metadata_server(scene):
+    node = {"metadata": {"name": "gke", "labels": {"cloud.google.com/gke-nodepool": "old"}}}
+    scene.cluster.call("POST", "/api/v1/nodes", node).must()
+    scene.app({}, nodeName="gke")
+    try:
+        scene.assert_first("gke-node", "the node's identity", "node-pools update old")
+        scene.cluster.kubectl("label", "node", "gke", "iam.gke.io/gke-metadata-server-enabled=true")
+        assert not scene.doctor("pod/app")["firstFault"]
+    finally:
+        scene.cluster.kubectl("delete", "node", "gke")
+
+
+def test_a_workload_fell_back_to_default_and_the_fix_works(scene):
+    scene.cluster.account(scene.namespace, {ROLE: arn("app")})
+    scene.cluster.kubectl("-n", scene.namespace, "create", "deployment", "app", "--image=busybox")
+    fault = scene.assert_first("account", "fell back to ServiceAccount default", target="deploy/app")
+    scene.cluster.kubectl(*fault["fix"].split()[1:])
+    assert not scene.doctor("deployment.apps/app")["firstFault"]
+
+
+def test_a_similar_service_account_has_the_annotation(scene):
+    scene.cluster.account(scene.namespace, name="apps")
+    scene.app(account="apps")
+    scene.assert_first("account", "apps asks for no identity; app has one", "serviceAccountName: app")
+
+
+def test_the_annotation_is_in_another_namespace(scene):
+    other = scene.cluster.namespace()
+    scene.cluster.account(other, {ROLE: arn("app")}, "uploader")
+    scene.cluster.account(scene.namespace, name="uploader")
+    scene.assert_first("account", f"{other}/uploader has one", "annotate", "sa/uploader")
+
+
+def test_a_key_is_misspelt(scene):
+    scene.app({"eks.amazonaws.com/role_arn": arn("app")})
+    scene.assert_first("keys", f"did you mean {ROLE}?")
+    scene.assert_first("keys", f"did you mean {ROLE}?", target=scene.namespace)
+
+
+def test_a_key_is_on_the_pod(scene):
+    scene.cluster.account(scene.namespace)
+    scene.cluster.create(scene.namespace, pod(name="app", annotations={ROLE: arn("app")})).must()
+    scene.assert_first("keys", "put it on the ServiceAccount", f"annotate serviceaccount/app {ROLE}={arn('app')}")
+
+
+def test_a_value_is_unusable(scene):
+    scene.cluster.account(scene.namespace, {ROLE: "nonsense"})
+    scene.assert_first("value", "expected a role ARN", target="sa/app")
+
+
+def test_the_azure_label_is_missing(scene):
+    scene.app({AZURE: CLIENT})
+    scene.assert_first("account", "lacks the label")
+
+
+def test_every_container_is_skipped(scene):
+    scene.app({ROLE: arn("app"), "podvisa.dev/containers": "ap"})
+    scene.assert_first("account", "no container")
+
+
+def test_the_pod_predates_the_annotation_and_the_fix_works(scene):
+    scene.app({})
+    scene.cluster.annotate(scene.namespace, {ROLE: arn("app")})
+    scene.assert_first("pod", "lacks the identity", "kubectl replace --force")
+    saved = scene.cluster.kubectl("-n", scene.namespace, "get", "pod/app", "-o", "yaml").stdout
+    scene.cluster.kubectl("replace", "--force", "-f", "-", stdin=saved)
+    assert not scene.doctor("pod/app")["firstFault"]
+
+
+def test_the_role_changed(scene):
+    scene.app()
+    scene.cluster.annotate(scene.namespace, {ROLE: arn("new")})
+    scene.assert_first("pod", "an earlier identity")
+    assert "an earlier identity" in scene.run("-A").stdout
+
+
+def test_a_static_key_shadows_the_role(scene):
+    scene.app(container={"env": [{"name": "AWS_ACCESS_KEY_ID", "value": "key"}]})
+    scene.assert_first("static-key", "AWS_ACCESS_KEY_ID")
+
+
+def test_a_static_key_comes_by_env_from(scene):
+    scene.cluster.create(
+        scene.namespace, {"kind": "Secret", "metadata": {"name": "old"}, "stringData": {"AWS_ACCESS_KEY_ID": "key"}}
+    )
+    scene.app(container={"envFrom": [{"secretRef": {"name": "old"}}]})
+    scene.assert_first("static-key", "by envFrom")
+
+
+def test_a_key_file_shadows_google(scene):
+    scene.app({EMAIL: REPORTER}, container={"env": [{"name": "GOOGLE_APPLICATION_CREDENTIALS", "value": "/key.json"}]})
+    scene.assert_first("static-key", "GOOGLE_APPLICATION_CREDENTIALS")
+
+
+def test_the_config_map_is_missing(scene):
+    scene.app({"podvisa.dev/gcp-config-map": "mine"})
+    scene.assert_first("config-map", "missing", "create configmap mine")
+
+
+def waiting(name, reason):
+    return [
+        {
+            "name": name,
+            "image": "private/app",
+            "imageID": "",
+            "ready": False,
+            "restartCount": 0,
+            "state": {"waiting": {"reason": reason}},
+        }
+    ]
+
+
+def test_the_metadata_sidecar_does_not_start(scene):
+    scene.app({EMAIL: REPORTER, "podvisa.dev/gcp-mode": "metadata"})
+    assert not scene.doctor("pod/app")["firstFault"]
+    scene.cluster.patch(
+        scene.namespace,
+        "pods/app/status",
+        {"status": {"initContainerStatuses": waiting("podvisa-metadata", "ErrImagePull")}},
+    )
+    scene.assert_first("sidecar", "ErrImagePull", "gcp.metadataImage")
+
+
+def test_an_image_pull_is_not_the_pods_sign_in(scene):
+    scene.app()
+    scene.cluster.patch(
+        scene.namespace, "pods/app/status", {"status": {"containerStatuses": waiting("app", "ImagePullBackOff")}}
+    )
+    scene.assert_first("image-pull", "the node's identity")
+
+
+def test_the_trust_policy_names_another_namespace(scene):
+    scene.app()
+    scene.rule(json.dumps(scene.trust()["aws"]["trustPolicy"]).replace(f":{scene.namespace}:", ":prod:"))
+    scene.assert_first(
+        "rule", f"the rule: system:serviceaccount:prod:app\n  the pod:  {scene.me}", "update-assume-role-policy"
+    )
+
+
+def test_the_trust_policy_pins_nothing(scene):
+    scene.app()
+    policy = scene.trust()["aws"]["trustPolicy"]
+    del policy["Statement"][0]["Condition"]
+    scene.rule(json.dumps(policy))
+    scene.assert_first("rule", "does not pin sub and aud")
+
+
+def test_aws_turns_the_audience_down_and_its_echo_of_the_token_is_cut(scene):
+    scene.app({ROLE: arn("app"), "eks.amazonaws.com/audience": "other"})
+    scene.flags = ["--exchange"]
+    scene.assert_first("exchange", "does not list the token's audience")
+
+
+def test_google_has_no_impersonation_grant(scene):
+    scene.app({EMAIL: REPORTER})
+    scene.clouds.trust_google(*fleet(), scene.me)
+    scene.flags = ["--exchange"]
+    scene.assert_first(
+        "exchange",
+        "lacks roles/iam.workloadIdentityUser",
+        f"'serviceAccount:acme-fleet.svc.id.goog[{scene.namespace}/app]'",
+    )
+
+
+def test_azure_trusts_another_subject(scene):
+    scene.app({AZURE: CLIENT}, labels={"azure.workload.identity/use": "true"})
+    scene.clouds.trust_azure(CLIENT, subject("prod", "app"))
+    scene.flags = ["--exchange"]
+    scene.assert_first("exchange", "names this subject", "federated-credential create")
+
+
+def test_a_self_hosted_issuer_through_export_and_a_key_rotation(new_cluster, cluster, scene, tmp_path):
+    other = new_cluster()
+    flags = other.folder / "apiserver.flags"
+
+    def restart(issuer):
+        lines = flags.read_text().splitlines()
+        lines[lines.index("--service-account-issuer") + 1] = issuer
+        flags.write_text("\n".join(lines) + "\n")
+        other.control("restart")
+        other.local.connection = None
+
+    there = Scene(other, Clouds(other, tmp_path), tmp_path)
+    site = there.clouds.site = tmp_path / "site"
+    there.app()
+    restart("https://kubernetes.default.svc.cluster.local")
+    there.assert_first("issuer", "no cloud can reach", "issuer export")
+    said = other.podvisa("issuer", "export", "--issuer=https://oidc.example.com", "--out", site).stdout
+    assert (
+        "--service-account-issuer=https://oidc.example.com\n  --service-account-issuer=https://kubernetes.default"
+        in said
+    )
+    shutil.rmtree(site)
+
+    restart("https://oidc.example.com")
+    there.assert_first("issuer", "answers 404")
+    cluster.podvisa("issuer", "export", "--issuer=https://oidc.example.com/", "--out", site)
+    there.assert_first("issuer", "its discovery document says https://oidc.example.com/")
+    # Another cluster's keys stand for this one's before a rotation.
+    cluster.podvisa("issuer", "export", "--issuer=https://oidc.example.com", "--out", site)
+    there.assert_first("keys", "do not verify")
+    assert "1 current, 1 earlier" in other.podvisa("issuer", "export", "--out", site).stdout
+    assert len(json.loads((site / "openid/v1/jwks").read_text())["keys"]) == 2
+    there.assert_first("webhook", "no installation", "helm install")
+    assert "1 current, 0 earlier" in other.podvisa("issuer", "export", "--out", site, "--prune").stdout
+    assert statuses(there.doctor("pod/app"), "keys") == ["passed"]
+    other.control("down")
+
+
+def test_clusters_that_share_a_pool_share_identities(new_cluster, cluster, scene, tmp_path):
+    other = new_cluster()
+    namespace, merged = (
+        scene.namespace,
+        {"apiVersion": "v1", "kind": "Config", "clusters": [], "users": [], "contexts": []},
+    )
+    other.kubectl("create", "namespace", namespace)
+    for name in ["default", "app", "only-there"]:
+        other.account(namespace, name=name)
+    cluster.account(namespace)
+    cluster.patch(namespace, "", {"metadata": {"annotations": {"podvisa.dev/gcp": "true"}}})
+    for name, each in [("one", cluster), ("two", other)]:
+        config = yaml.safe_load(each.kubeconfig.read_text())
+        merged["clusters"].append({**config["clusters"][0], "name": name})
+        merged["users"].append({**config["users"][0], "name": name})
+        merged["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+    (tmp_path / "both").write_text(yaml.safe_dump(merged))
+
+    def shared(config):
+        with Release(other) as release:
+            release.run(**config)
+            assert not env_of(until(lambda: other.create(namespace, pod(), dry_run=True).must()))
+            report = scene.doctor(f"--kubeconfig={tmp_path}/both", "--context=one", "--context=two")
+        return [(each.get("object"), each["status"]) for each in report["findings"] if each["step"] == "sameness"]
+
+    assert shared(EXAMPLE_CONFIG) == [(f"{namespace}/app", "note"), (f"{namespace}/default", "warning")]
+    assert shared({"gcp": {"pool": "other.svc.id.goog", "identityProvider": "https://other"}}) == [(None, "note")]
+    other.control("down")

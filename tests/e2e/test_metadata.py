@@ -1,0 +1,146 @@
+"""`podvisa metadata`, with tokens from the real API server."""
+
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from rig import BINARY, run, until
+from rig.clouds import subject
+from rig.sdks import PLAIN, REPORTER, TEAM, fleet
+
+URL = "http://127.0.0.1:16321"
+ACCOUNT = "instance/service-accounts/default"
+FLAVOR = {"Metadata-Flavor": "Google"}
+
+
+def get(path, headers=FLAVOR, **query):
+    return requests.get(f"{URL}/computeMetadata/v1/{path}", query, headers=headers, allow_redirects=False)
+
+
+def token(**query):
+    reply = get(f"{ACCOUNT}/token", **query)
+    assert reply.ok, reply.text
+    return reply.json()["access_token"]
+
+
+@pytest.fixture
+def start(cluster, clouds, tmp_path):
+    namespace, log, processes = cluster.namespace(), tmp_path / "log", []
+
+    def start(*flags, audiences=None, email=None):
+        audiences = audiences or fleet()
+        (tmp_path / "token").write_text(cluster.token(namespace, "default", audiences[1]))
+        clouds.trust_google(*audiences, subject(namespace, "default"), email)
+        flags += (f"--impersonate={email}",) if email else ()
+        command = [
+            BINARY,
+            "metadata",
+            f"--token-file={tmp_path}/token",
+            f"--audience={audiences[0]}",
+            "--log-level=debug",
+        ]
+        processes.append(subprocess.Popen([*command, *flags], env=clouds.env(), stderr=log.open("w")))
+        until(lambda: run(BINARY, "metadata", "--probe", check=False).returncode == 0)
+        return subject(namespace, "default")
+
+    yield start
+    processes[0].terminate()
+    assert processes[0].wait(10) == 0
+    assert not any(secret in log.read_text() for secret in [*clouds.issued, "eyJ"])
+    assert run(BINARY, "metadata", "--probe", check=False).returncode == 1
+
+
+@pytest.mark.parametrize("email", [None, REPORTER])
+@pytest.mark.parametrize("audiences", [fleet(), TEAM, PLAIN])
+def test_every_kind_of_pool_gives_a_token(start, clouds, audiences, email):
+    me = start(audiences=audiences, email=email)
+    reply = get(f"{ACCOUNT}/token").json()
+    assert (clouds.issued[reply["access_token"]], reply["token_type"]) == (email or me, "Bearer")
+    assert 3500 < reply["expires_in"] <= 3600
+    identity = get(f"{ACCOUNT}/identity", audience='https://a.example/?x=1&y="2"')
+    if email:
+        assert clouds.issued[identity.text] == f'{email} for https://a.example/?x=1&y="2"'
+    else:
+        assert identity.status_code == 404
+
+
+def test_entries_and_listings(start):
+    start(
+        "--project-id=acme", "--project-number=42", "--cluster-name=edge-1", "--cluster-location=global", email=REPORTER
+    )
+    for path, text in {
+        "": "instance/\nproject/\nuniverse/\n",
+        "project/project-id": "acme",
+        "project/numeric-project-id": "42",
+        "instance/attributes/cluster-name": "edge-1",
+        "instance/attributes/cluster-location": "global",
+        "instance/service-accounts/": f"default/\n{REPORTER}/\n",
+        f"instance/service-accounts/{REPORTER.replace('@', '%40')}/email": REPORTER,
+        f"{ACCOUNT}/": "aliases\nemail\nidentity\nscopes\ntoken\n",
+        f"{ACCOUNT}/aliases": "default\n",
+    }.items():
+        reply = get(path)
+        assert (reply.text, reply.headers["Content-Type"]) == (text, "application/text"), path
+        assert (reply.headers["Metadata-Flavor"], reply.headers["Server"]) == ("Google", "GKE Metadata Server")
+    tree = get("", recursive="true").json()
+    assert tree["project"] == {"numericProjectId": 42, "projectId": "acme"}
+    assert tree["instance"]["serviceAccounts"]["default"].keys() == {"aliases", "email", "scopes"}
+    assert get(ACCOUNT, recursive="true").headers["Location"] == f"/computeMetadata/v1/{ACCOUNT}/?recursive=true"
+    assert [
+        get(path).status_code for path in ["nothing", "instance/service-accounts/other/token", f"{ACCOUNT}/identity"]
+    ] == [404, 404, 400]
+
+
+def test_only_plain_local_requests_are_answered(start, clouds):
+    start()
+    for headers in [
+        {},
+        {**FLAVOR, "X-Forwarded-For": "x"},
+        {**FLAVOR, "Forwarded": "for=x"},
+        {**FLAVOR, "Host": "evil.example"},
+    ]:
+        assert get(f"{ACCOUNT}/token", headers).status_code == 403
+    assert requests.get(URL, {"recursive": "true"}).text == "computeMetadata/\n"
+    assert clouds.calls == []
+    assert get(f"{ACCOUNT}/token", {**FLAVOR, "Host": "metadata.google.internal"}).ok
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.2", 16321))
+
+
+def test_concurrent_callers_share_one_exchange_and_the_cache_is_bounded(start, clouds):
+    start()
+    clouds.delay = 0.5
+    with ThreadPoolExecutor(100) as pool:
+        assert len(set(pool.map(lambda _: token(scopes="a,b"), range(100)))) == 1
+    clouds.delay = 0
+    first = token(scopes="b,a")
+    assert [call["form"]["scope"] for call in clouds.calls] == ["a b"]
+    assert len({token(scopes=f"scope-{n}") for n in range(64)}) == 64
+    assert token(scopes="a,b") != first
+
+
+def test_it_retries_renews_early_and_rides_out_an_outage(start, clouds, cluster, tmp_path):
+    me = start()
+    clouds.lifetime, clouds.failures = 20, 2
+    first = token()
+    assert len(clouds.calls) == 3
+    clouds.failures = 1000
+    time.sleep(10.1)
+    assert token() == first and len(clouds.calls) > 3
+
+    rotated = cluster.token(me.split(":")[2], "default", fleet()[1])
+    (tmp_path / "token").write_text(rotated)
+    clouds.failures = 0
+    until(lambda: token() != first)
+    assert clouds.calls[-1]["form"]["subject_token"] == rotated
+
+
+def test_a_refusal_reaches_the_caller_with_its_cause(start, clouds):
+    start("--quota-project=billing", email=REPORTER)
+    clouds.accounts.clear()
+    reply = get(f"{ACCOUNT}/token")
+    assert reply.status_code == 403 and f"PERMISSION_DENIED: Cannot act as {REPORTER}" in reply.text
+    assert [call["headers"]["x-goog-user-project"] for call in clouds.calls] == [None, "billing"]

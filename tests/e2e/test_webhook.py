@@ -1,0 +1,242 @@
+"""`serve` behind the real API server."""
+
+import base64
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from rig import EXAMPLE_CONFIG, ROLE, arn, env_of, pki, pod, until
+from rig.sdks import GCP
+
+TOKEN_DIR = "/var/run/secrets/eks.amazonaws.com/serviceaccount"
+
+
+@pytest.fixture(scope="module")
+def cluster(new_cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    rule = {"level": "Metadata", "verbs": ["create"], "resources": [{"resources": ["pods"]}]}
+    (folder / "policy").write_text(json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}))
+    cluster = new_cluster(flags=f"--audit-policy-file={folder}/policy --audit-log-path={folder}/log")
+    cluster.audit = folder / "log"
+    return cluster
+
+
+class TestWithEveryCloud:
+    @pytest.fixture(scope="class", autouse=True)
+    def running(self, release):
+        release.run({"logLevel": "debug"}, **EXAMPLE_CONFIG)
+
+    def test_a_pod_that_asks_for_nothing_gets_only_the_label(self, cluster):
+        admitted = cluster.create(cluster.namespace(), pod("default")).must()
+        assert admitted["metadata"]["labels"] == {"podvisa.dev/injected": "false"}
+        assert "annotations" not in admitted["metadata"] and not env_of(admitted)
+
+    def test_the_reason_is_audited_and_the_log_holds_no_variable(self, cluster, release):
+        namespace = cluster.namespace()
+        cluster.account(namespace, {ROLE: arn("audited")})
+        cluster.create(namespace, pod(container={"env": [{"name": "PASSWORD", "value": "hunter2"}]})).must()
+        until(lambda: f'"pods.podvisa.dev/reason":"aws: {arn("audited")}"' in cluster.audit.read_text())
+        assert any(arn("audited") in line.get("reason", "") for line in release.logs())
+        assert "hunter2" not in str(release.logs()) and "eyJ" not in str(release.logs())
+
+    def test_mistakes_are_warned_of_where_they_are_made_and_refused_at_the_pod(self, cluster):
+        namespace = cluster.namespace()
+        assert f"did you mean {ROLE}?" in cluster.account(namespace, {f"{ROLE}s": arn("app")}, "typo").warnings[0]
+        assert "pods will be refused" in cluster.account(namespace, {ROLE: "nonsense"}).warnings[0]
+        assert f"{ROLE} on ServiceAccount {namespace}/app" in cluster.create(namespace, pod()).message
+
+        template = {"metadata": {"labels": {"a": "b"}, "annotations": {ROLE: arn("app")}}, "spec": pod()["spec"]}
+        spec = {"selector": {"matchLabels": {"a": "b"}}, "template": template}
+        reply = cluster.create(namespace, {"kind": "Deployment", "metadata": {"name": "app"}, "spec": spec})
+        assert reply.ok and "put it on the ServiceAccount" in reply.warnings[0]
+        assert (
+            "pods will be refused"
+            in cluster.kubectl("annotate", "namespace", namespace, "podvisa.dev/gcp=maybe").stderr
+        )
+
+    def test_a_namespace_edit_counts_at_once(self, cluster):
+        namespace = cluster.namespace()
+        for value in ["true", "false"] * 25:
+            cluster.patch(namespace, "", {"metadata": {"annotations": {"podvisa.dev/gcp": value}}})
+            admitted = cluster.create(namespace, pod("default"), dry_run=True).must()
+            assert admitted["metadata"]["labels"]["podvisa.dev/injected"] == value
+
+    def test_the_sidecar_passes_restricted_pod_security_and_a_quota(self, cluster):
+        namespace = cluster.namespace(labels={"pod-security.kubernetes.io/enforce": "restricted"})
+        hard = {f"{kind}.{resource}": "1G" for kind in ["requests", "limits"] for resource in ["cpu", "memory"]}
+        cluster.create(namespace, {"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}).must()
+        cluster.patch(
+            namespace, "resourcequotas/q/status", {"status": {"hard": hard, "used": dict.fromkeys(hard, "0")}}
+        )
+        keys = {
+            "podvisa.dev/gcp": "true",
+            "podvisa.dev/gcp-mode": "metadata",
+            "podvisa.dev/gcp-metadata-hostname": "true",
+        }
+        cluster.account(namespace, keys)
+        own = cluster.call("GET", "/apis/apps/v1/namespaces/podvisa/deployments/podvisa").must()["spec"]["template"][
+            "spec"
+        ]
+        container = {
+            "securityContext": own["containers"][0]["securityContext"],
+            "resources": {"limits": {"cpu": "1", "memory": "1M"}},
+        }
+        admitted = cluster.create(namespace, pod(container=container, securityContext=own["securityContext"])).must()
+        assert [each["name"] for each in admitted["spec"]["initContainers"]] == ["podvisa-metadata"]
+
+    @pytest.mark.parametrize("name", ["pod-identity-webhook", "zzz-after-podvisa"])
+    def test_beside_another_injector_nothing_is_doubled(self, cluster, tmp_path, name):
+        namespace = cluster.namespace(labels={"peer": name})
+        cluster.account(namespace, {ROLE: arn("app"), "podvisa.dev/gcp": "true"})
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Peer)
+        context, ca = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), pki.authority(tmp_path / "ca")
+        context.load_cert_chain(*pki.issue(ca, tmp_path, "127.0.0.1"))
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        webhook = {
+            "name": "peer.example.com",
+            "clientConfig": {
+                "url": f"https://127.0.0.1:{server.server_port}",
+                "caBundle": base64.b64encode(ca.read_bytes()).decode(),
+            },
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+            "namespaceSelector": {"matchLabels": {"peer": name}},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+        cluster.call("POST", path, {"metadata": {"name": name}, "webhooks": [webhook]}).must()
+
+        spec = until(lambda: len((spec := cluster.create(namespace, pod()).must()["spec"])["containers"]) == 2 and spec)
+        assert sorted(volume["name"] for volume in spec["volumes"] if "kube-api" not in volume["name"]) == [
+            "aws-iam-token",
+            "gcp-ksa",
+        ]
+        for container in spec["containers"]:
+            names = [variable["name"] for variable in container["env"]]
+            assert len(names) == len(set(names))
+            assert {"AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"} <= set(names)
+            assert [mount["mountPath"] for mount in container["volumeMounts"]].count(TOKEN_DIR) == 1
+
+
+class Peer(BaseHTTPRequestHandler):
+    """Injects IRSA by the EKS webhook's rules, then adds a bare container as a service mesh would."""
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
+        spec = request["object"]["spec"]
+        if not any(volume["name"] == "aws-iam-token" for volume in spec["volumes"]):
+            source = {"serviceAccountToken": {"audience": "sts.amazonaws.com", "path": "token"}}
+            spec["volumes"].insert(0, {"name": "aws-iam-token", "projected": {"sources": [source]}})
+            variables = {"AWS_ROLE_ARN": arn("app"), "AWS_WEB_IDENTITY_TOKEN_FILE": f"{TOKEN_DIR}/token"}
+            spec["containers"][0].setdefault("env", []).extend({"name": k, "value": v} for k, v in variables.items())
+            spec["containers"][0]["volumeMounts"].append({"name": "aws-iam-token", "mountPath": TOKEN_DIR})
+        spec["containers"].append({"name": "mesh", "image": "mesh"})
+        patch = base64.b64encode(json.dumps([{"op": "replace", "path": "/spec", "value": spec}]).encode()).decode()
+        response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch", "patch": patch}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(
+            json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).encode()
+        )
+
+    def log_message(self, *_):
+        pass
+
+
+def variables(cluster, namespace):
+    return env_of(cluster.create(namespace, pod(), dry_run=True).must())
+
+
+def test_the_eks_webhooks_flags_and_identities_file(cluster, release, tmp_path):
+    namespace = cluster.namespace()
+    cluster.account(namespace, {ROLE: "bare"})
+
+    def swap(text):
+        """As the kubelet updates a volume."""
+        folder = tmp_path / f"..{len(list(tmp_path.iterdir()))}"
+        folder.mkdir()
+        (folder / "config").write_text(text)
+        (tmp_path / "..next").symlink_to(folder)
+        (tmp_path / "..next").rename(tmp_path / "..data")
+
+    (tmp_path / "config").symlink_to("..data/config")
+    flags = (
+        "--logtostderr -v=2 --v 4 --in-cluster=true --sts-regional-endpoint --watch-config-map=false --compose-role-arn"
+    )
+    flags += " --aws-default-region=cn-north-1 --token-expiration=900 --service-account-lookup-grace-period=100ms --kube-api="
+    flags += f" --tls-min-version=VersionTLS13 --watch-container-credentials-config={tmp_path}/config"
+    release.run(args=flags.split(), aws={"accountId": "111122223333", "region": "eu-west-1"})
+    assert variables(cluster, namespace) == {
+        "AWS_STS_REGIONAL_ENDPOINTS": "regional",
+        "AWS_DEFAULT_REGION": "cn-north-1",
+        "AWS_REGION": "cn-north-1",
+        "AWS_ROLE_ARN": "arn:aws-cn:iam::111122223333:role/bare",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": f"{TOKEN_DIR}/token",
+    }
+    swap(json.dumps({"identities": [{"namespace": namespace, "serviceAccount": "app"}]}))
+    until(lambda: "AWS_CONTAINER_CREDENTIALS_FULL_URI" in variables(cluster, namespace))
+    swap("{broken")
+    until(lambda: "keeping the last good identities" in str(release.logs()))
+    assert "AWS_CONTAINER_CREDENTIALS_FULL_URI" in variables(cluster, namespace)
+    swap("")
+    until(lambda: "AWS_ROLE_ARN" in variables(cluster, namespace))
+
+
+def test_the_eks_config_map_never_outlives_its_entries(cluster, release):
+    release.run(aws={"watchConfigMap": True})
+    namespace, name = cluster.namespace(), "configmaps/pod-identity-webhook"
+    cluster.account(namespace)
+    entries = json.dumps({f"{namespace}/app": {"RoleARN": arn("mapped")}, "no-slash": {}})
+    cluster.create(
+        "podvisa", {"kind": "ConfigMap", "metadata": {"name": "pod-identity-webhook"}, "data": {"config": entries}}
+    ).must()
+    until(lambda: variables(cluster, namespace)["AWS_ROLE_ARN"] == arn("mapped"))
+    cluster.patch("podvisa", name, {"data": {"config": "{broken"}})
+    until(lambda: "keeping the last good content" in str(release.logs()))
+    assert variables(cluster, namespace)
+    cluster.patch("podvisa", name, {"data": {"config": "{}"}})
+    until(lambda: not variables(cluster, namespace))
+    cluster.patch("podvisa", name, {"data": {"config": entries}})
+    until(lambda: variables(cluster, namespace))
+    cluster.delete("podvisa", name)
+    until(lambda: not variables(cluster, namespace))
+
+
+def test_the_pool_comes_from_the_membership(cluster, release):
+    release.run(gcp={"fromMembership": True})
+    namespace = cluster.namespace()
+    cluster.account(namespace, {"podvisa.dev/gcp": "true"})
+    assert "no Membership" in cluster.create(namespace, pod()).message
+
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "hub.gke.io", "scope": "Cluster", "names": {"kind": "Membership", "plural": "memberships"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    definition = {"metadata": {"name": "memberships.hub.gke.io"}, "spec": spec}
+    cluster.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).must()
+    spec = {"workload_identity_pool": GCP["pool"], "identity_provider": GCP["identityProvider"]}
+    membership = {"apiVersion": "hub.gke.io/v1", "kind": "Membership", "metadata": {"name": "membership"}, "spec": spec}
+    until(lambda: cluster.call("POST", "/apis/hub.gke.io/v1/memberships", membership).ok)
+    until(lambda: cluster.create(namespace, pod(), dry_run=True).ok)
+    assert variables(cluster, namespace)["GOOGLE_CLOUD_PROJECT"] == "acme-fleet"
+
+
+def test_the_default_rights_stop_at_podvisas_own_objects(cluster, release):
+    release.install()
+    for allowed, words in [
+        (True, "patch configmaps/podvisa-gcp-adc -n default"),
+        (False, "create configmaps -n default"),
+        (False, "get configmaps/other -n default"),
+        (False, "get secrets/other -n podvisa"),
+        (False, "get secrets/podvisa-ca -n default"),
+        (False, "create pods --subresource=eviction"),
+        (False, "create serviceaccounts --subresource=token"),
+        (False, "patch mutatingwebhookconfigurations/other"),
+    ]:
+        done = cluster.kubectl(
+            "auth", "can-i", *words.split(), "--as=system:serviceaccount:podvisa:podvisa", check=False
+        )
+        assert done.stdout.strip() == ("yes" if allowed else "no"), words
