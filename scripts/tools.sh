@@ -42,6 +42,19 @@ need_checkers() {
   PATH=$PODVISA_CACHE/checkers/bin:$PATH
 }
 
+# conda-forge's Prometheus comes without promtool, so this unpacks Debian's. Puts it on PATH.
+need_promtool() {
+  command -v promtool >/dev/null && return
+  once promtool debian unpack_promtool
+  PATH=$PATH:$PODVISA_CACHE/promtool/usr/bin
+}
+
+unpack_promtool() (
+  mkdir -p "$PODVISA_CACHE/promtool" && cd "$PODVISA_CACHE/promtool" || exit
+  apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool
+)
+
 # pytest and the clouds' SDKs. Puts them on PATH, so call it last.
 need_sdks() {
   local prefix=$PODVISA_CACHE/sdks rig=$ROOT/tests/rig packages=(python=3.12 pip nodejs=20)

@@ -191,10 +191,8 @@ class Bench:
         # A restart alone may let the watch resume. A write in between makes its version too old.
         replica.process.send_signal(signal.SIGSTOP)
         cluster.control("restart")
-        cluster.local.connection = None
         until(lambda: cluster.create("bench", {"kind": "ServiceAccount", "metadata": {"name": "late"}}).ok)
         cluster.control("restart")
-        cluster.local.connection = None
         replica.process.send_signal(signal.SIGCONT)
         time.sleep(15)
         assert replica.metric('podvisa_watch_live{resource="serviceaccounts"}') == 1

@@ -16,10 +16,16 @@ ready() {
   curl -fs --noproxy '*' --cacert "$DIR/pki/ca.crt" "$(<"$DIR/url")/readyz"
 }
 
+port_is_free() {
+  curl -s --noproxy '*' "$(<"$DIR/url")"
+  (($? == 7))
+}
+
 # Kills the API server if it runs, and starts it on the same etcd.
 restart() {
   local flags
   stop apiserver
+  wait_for 10 port_is_free # its last threads outlive its pid
   mapfile -t flags <"$DIR/apiserver.flags"
   start apiserver kube-apiserver "${flags[@]}"
   wait_for 90 ready

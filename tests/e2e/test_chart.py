@@ -1,12 +1,11 @@
 """The chart's options, and what it offers to Prometheus."""
 
 import json
-import subprocess
 import time
 
 import pytest
 import yaml
-from rig import CHART, EXAMPLE_CONFIG, ROLE, ROOT, arn, pki, pod, prometheus, run, until
+from rig import CHART, EXAMPLE_CONFIG, ROLE, arn, pki, pod, prometheus, until
 
 
 def render(cluster, values, *flags, check=True):
@@ -92,18 +91,8 @@ def test_a_certificate_from_a_secret(cluster, release, tmp_path):
     cluster.helm("uninstall", "podvisa", "-n", "podvisa")
 
 
-def test_the_alert_rules():
-    run("promtool", "check", "rules", CHART / "files/alerts.yaml")
-    run("promtool", "test", "rules", ROOT / "tests/alerts.yaml")
-
-
 def test_every_dashboard_query_and_alert_has_data_in_a_real_prometheus(cluster, release, tmp_path):
-    [replica] = release.run().replicas
-    checked = subprocess.run(
-        ["promtool", "check", "metrics"], input=replica.fetch("/metrics"), text=True, capture_output=True
-    )
-    assert checked.returncode == 0, checked.stderr
-
+    release.run()
     # An outage, so that the API server has failed calls and refusals to count.
     namespace = cluster.namespace()
     cluster.account(namespace, {ROLE: arn("app")})

@@ -304,7 +304,6 @@ def test_a_self_hosted_issuer_through_export_and_a_key_rotation(new_cluster, clu
         lines[lines.index("--service-account-issuer") + 1] = issuer
         flags.write_text("\n".join(lines) + "\n")
         other.control("restart")
-        other.local.connection = None
 
     there = Scene(other, Clouds(other, tmp_path), tmp_path)
     site = there.clouds.site = tmp_path / "site"

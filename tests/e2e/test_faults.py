@@ -202,7 +202,6 @@ def test_an_api_server_restart(cluster, release):
         cluster.control("restart")
         ended = time.monotonic()
         flows(load, count=200)
-    cluster.local.connection = None
     assert_safe("API server restart", load, began, ended)
 
 

@@ -47,7 +47,8 @@ def admit(cluster, annotations, stem="test", **options):
 
 class TestFleet:
     @pytest.fixture(scope="class", autouse=True)
-    def running(self, release):
+    @classmethod
+    def running(cls, release):
         release.run(**EXAMPLE_CONFIG)
 
     def test_boto3_with_irsa(self, cluster, clouds):

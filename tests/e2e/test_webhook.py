@@ -25,7 +25,8 @@ def cluster(new_cluster, tmp_path_factory):
 
 class TestWithEveryCloud:
     @pytest.fixture(scope="class", autouse=True)
-    def running(self, release):
+    @classmethod
+    def running(cls, release):
         release.run({"logLevel": "debug"}, **EXAMPLE_CONFIG)
 
     def test_a_pod_that_asks_for_nothing_gets_only_the_label(self, cluster):

@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 import pytest
-from rig import EXAMPLE_CONFIG, ROLE, ROOT, arn, env_of, pod, prometheus, until
+import requests
+from rig import CHART, EXAMPLE_CONFIG, ROLE, ROOT, arn, env_of, pod, prometheus, run, until
 from rig.clouds import Clouds, subject
 from rig.cluster import Cluster
 from rig.figures import note
@@ -159,6 +160,13 @@ def test_prometheus_discovers_podvisa_and_returns_its_latency(cluster, tmp_path)
     with prometheus.scraping(tmp_path, job) as query:
         until(lambda: len(query('podvisa_review_duration_seconds_bucket{le="5e-05"}')) == 2, 60)
         assert float(query('sum(podvisa_review_duration_seconds_bucket{le="+Inf"})')[0]["value"][1]) >= 11
+
+
+def test_promtool_accepts_the_metrics_and_the_alert_rules(cluster):
+    address = cluster.get("podvisa", "services/podvisa").must()["spec"]["clusterIP"]
+    run("promtool", "check", "metrics", stdin=requests.get(f"http://{address}:9999/metrics").text)
+    run("promtool", "check", "rules", CHART / "files/alerts.yaml")
+    run("promtool", "test", "rules", ROOT / "tests/alerts.yaml")
 
 
 def test_a_config_change_rolls_the_replicas_and_loses_no_review(cluster, clouds):

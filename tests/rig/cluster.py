@@ -6,6 +6,7 @@ import json
 import os
 import ssl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import yaml
@@ -48,6 +49,7 @@ class Cluster:
         # With no kube-proxy, the API server picks among a Service's endpoints itself.
         env = {**self.env, "APISERVER_FLAGS": f"--enable-aggregator-routing {flags}"}
         run(ROOT / "scripts/cluster/control-plane.sh", verb, self.folder, env=env)
+        self.local.connection = None
         return self
 
     @property
@@ -84,7 +86,8 @@ class Cluster:
         except (OSError, http.client.HTTPException) as error:
             self.local.connection = None
             raise ConnectionError(error) from error
-        return Reply(response.status, json.loads(text), response.headers.get_all("Warning") or [])
+        body = json.loads(text) if text.startswith(b"{") else {"message": text.decode()}
+        return Reply(response.status, body, response.headers.get_all("Warning") or [])
 
     def get(self, namespace, what):
         return self.call("GET", f"/api/v1/namespaces/{namespace}/{what}")
@@ -132,7 +135,5 @@ class Cluster:
 
     def fill(self, count, create):
         """Calls `create` with each number below `count`, from several threads."""
-        from concurrent.futures import ThreadPoolExecutor
-
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(create, range(count)))
