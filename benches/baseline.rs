@@ -11,7 +11,8 @@ use podvisa::{
     server::{admission::json, body::Budget, listener::Server},
 };
 
-const REPLY: &str = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"u","allowed":true}}"#;
+const REPLY: &str =
+    r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"u","allowed":true}}"#;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -22,7 +23,9 @@ async fn main() -> anyhow::Result<()> {
     let current = Current::new(&Metrics::new()?);
     Files { certificate: certificate.into(), key: key.into() }.follow(current.clone())?;
     let budget = Arc::new(Budget::default());
-    let reply = move |body: Body| async move { budget.read(body).await.map(|_| json(REPLY)).map_err(|error| error.class()) };
+    let reply = move |body: Body| async move {
+        budget.read(body).await.map(|_| json(REPLY)).map_err(|error| error.class())
+    };
     let server = Server::plain(Router::new().route("/mutate", post(reply)), 512);
     let tls = Some(certificates::acceptor(current, &Policy::default())?);
     Server { tls, ..server }.run(tokio::net::TcpListener::bind(address).await?).await;

@@ -33,13 +33,21 @@ fn review(times: usize) -> String {
 fn answer(bencher: Bencher<'_, '_>, config: &str, annotations: &[(Key, &str)], text: &str) {
     let (config, facts) = (Config::parse(config, |_| ()).unwrap(), Facts::default());
     let (annotations, none) = (annotations.iter().copied().collect(), Annotations::default());
-    let account = Account { namespace: "bench", name: "app", annotations: &annotations, namespace_annotations: &none };
+    let account =
+        Account { namespace: "bench", name: "app", annotations: &annotations, namespace_annotations: &none };
     bencher.bench_local(|| {
         let review = Review::<Pod<'_>>::parse(black_box(text)).unwrap();
         let context = Context { config: &config, facts: &facts, account };
-        let decision = decide(context, review.request.object.as_ref().unwrap(), Target::Cluster { seed: 0 }).unwrap();
+        let decision =
+            decide(context, review.request.object.as_ref().unwrap(), Target::Cluster { seed: 0 }).unwrap();
         assert!(decision.injected);
-        Answer { outcome: Outcome::Injected, reason: decision.reason(), patch: decision.patch, warnings: decision.warnings }.encode(&review)
+        Answer {
+            outcome: Outcome::Injected,
+            reason: decision.reason(),
+            patch: decision.patch,
+            warnings: decision.warnings,
+        }
+        .encode(&review)
     });
 }
 
@@ -56,7 +64,12 @@ fn irsa_with_times_the_containers(bencher: Bencher<'_, '_>, times: usize) {
 
 #[divan::bench]
 fn google(bencher: Bencher<'_, '_>) {
-    answer(bencher, "gcp: {pool: acme.svc.id.goog, identityProvider: 'https://hub'}", &[(Key::Gcp, "true")], &review(1));
+    answer(
+        bencher,
+        "gcp: {pool: acme.svc.id.goog, identityProvider: 'https://hub'}",
+        &[(Key::Gcp, "true")],
+        &review(1),
+    );
 }
 
 #[divan::bench(args = [10, 100, 1000])]

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let pairs = || text.lines().filter_map(|line| line.split_once('='));
     let account = Annotations::select(&world::CONFIG, pairs());
-    let metadata = json!({"labels": {"azure.workload.identity/use": "true"}, "annotations": pairs().collect::<Value>()});
+    let metadata =
+        json!({"labels": {"azure.workload.identity/use": "true"}, "annotations": pairs().collect::<Value>()});
     let mut pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "app"}]}});
     let decide = |pod: &Value| world::decide(&account, &serde_json::from_str(&pod.to_string()).unwrap());
     if let Some(decision) = decide(&pod) {

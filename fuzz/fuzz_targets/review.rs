@@ -11,9 +11,14 @@ use podvisa::{
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(review) = Review::<Pod<'_>>::parse(text) else { return };
     review::disown_label(text);
-    let account = [(Key::AwsRole, "arn:aws:iam::111122223333:role/app"), (Key::Gcp, "true")].into_iter().collect();
+    let account =
+        [(Key::AwsRole, "arn:aws:iam::111122223333:role/app"), (Key::Gcp, "true")].into_iter().collect();
     if let Some(decision) = review.request.object.as_ref().and_then(|pod| world::decide(&account, pod)) {
-        let answer = Answer { patch: decision.patch, warnings: decision.warnings, ..Answer::new(Outcome::Injected, "") };
+        let answer = Answer {
+            patch: decision.patch,
+            warnings: decision.warnings,
+            ..Answer::new(Outcome::Injected, "")
+        };
         serde_json::from_slice::<serde_json::Value>(&answer.encode(&review)).unwrap();
     }
 });

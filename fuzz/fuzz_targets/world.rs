@@ -5,7 +5,8 @@ use podvisa::{
     decision::{self, Context, Target, clouds::Facts, drift, keys::Annotations, pod::Pod, sources::Account},
 };
 
-pub static CONFIG: LazyLock<Config> = LazyLock::new(|| Config::parse(include_str!("../../examples/podvisa.conf"), |_| ()).unwrap());
+pub static CONFIG: LazyLock<Config> =
+    LazyLock::new(|| Config::parse(include_str!("../../examples/podvisa.conf"), |_| ()).unwrap());
 
 /// Runs all of the core on a pod.
 pub fn decide(annotations: &Annotations, pod: &Pod<'_>) -> Option<decision::Decision> {

@@ -123,7 +123,10 @@ impl Planner<'_> {
                 // With a token of its own, another injector has served it, which is no surprise.
                 if !self.volumes.gives_a_token_to(container) {
                     let name = &*container.whole.name;
-                    self.sources.warn(format!("container {name} sets its own {cloud} credentials, so it is not {}", identity.who()));
+                    self.sources.warn(format!(
+                        "container {name} sets its own {cloud} credentials, so it is not {}",
+                        identity.who()
+                    ));
                 }
                 continue;
             }

@@ -95,7 +95,10 @@ async fn mutate(State(admission): State<Arc<Admission>>, request: Request) -> Re
     let response = if answer.outcome == Outcome::NoVerdict && answer.patch.is_empty() {
         (StatusCode::SERVICE_UNAVAILABLE, answer.reason).into_response()
     } else {
-        admission.budget.hold(answer.encode(&review)).map_or_else(|error| turn_away(error.class(), error.to_string()), json)
+        admission
+            .budget
+            .hold(answer.encode(&review))
+            .map_or_else(|error| turn_away(error.class(), error.to_string()), json)
     };
     metrics.review_seconds.observe(began.elapsed().as_secs_f64());
     response

@@ -33,7 +33,10 @@ impl<'a> Volumes<'a> {
     }
 
     pub fn gives_a_token_to(&self, container: &Bare<'_>) -> bool {
-        container.mounts.iter().any(|mount| self.0.get(&*mount.name).is_some_and(|volume| volume.holds_a_token()))
+        container
+            .mounts
+            .iter()
+            .any(|mount| self.0.get(&*mount.name).is_some_and(|volume| volume.holds_a_token()))
     }
 
     /// The volume's name, and whether the pod already has a fitting one by that name.
