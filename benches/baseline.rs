@@ -8,7 +8,7 @@ use axum::{Router, body::Body, routing::post};
 use podvisa::{
     certificates::{self, Current, Policy, files::Files},
     metrics::Metrics,
-    server::{admission::json, body::Budget, listener::Server},
+    server::{body::Budget, json, listener::Server},
 };
 
 const REPLY: &str =

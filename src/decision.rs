@@ -59,8 +59,8 @@ pub struct Decision {
     pub config_maps: Vec<ConfigMap>,
     /// Whether the patched pod holds anything of podvisa's.
     pub injected: bool,
-    /// How many containers the allow-list and the skip lists leave, summed over the clouds.
-    pub chosen: usize,
+    /// The containers, by cloud and position, that the allow-list and the skip lists leave.
+    pub chosen: Vec<(&'static str, usize)>,
     /// How the pod, unpatched, falls short of its identity.
     pub gap: Option<Gap>,
     pub warnings: Vec<String>,

@@ -1,9 +1,12 @@
 //! Walks the chain of trust. Each module is one of its steps, in this order.
 
 mod account;
+mod beyond;
 mod exchange;
 pub mod federation;
 mod identity;
+mod inventory;
+mod needs;
 pub mod report;
 pub mod sameness;
 pub mod target;
@@ -11,7 +14,9 @@ pub mod target;
 use std::collections::HashSet;
 
 pub use exchange::Endpoints;
+use inventory::Inventory;
 use kube::Client;
+use needs::Needs;
 use report::{Report, Step};
 use serde_json::Value;
 use target::{Patient, Target};
@@ -19,11 +24,9 @@ use target::{Patient, Target};
 use crate::{
     cluster::{
         api::{self, Collection},
-        index,
         installation::Installation,
     },
-    decision::{self, Context, clouds::Identities, pod::Pod},
-    manifests::Survey,
+    decision::{self, Context, clouds::Identities, pod::Pod, record::Record},
     trust::{self, Caller},
 };
 
@@ -38,78 +41,9 @@ pub struct Doctor<'a> {
     pub exchange: Option<&'a Endpoints>,
 }
 
-/// What was read once and serves every check.
-#[derive(Default)]
-pub struct Chart {
-    pub survey: Survey,
-    /// Warnings about misspelt or misplaced keys, by `NAMESPACE/NAME`.
-    slips: std::collections::HashMap<String, Vec<String>>,
-}
-
 impl Doctor<'_> {
-    fn context<'c>(&'c self, chart: &'c Chart, namespace: &'c str, name: &'c str) -> Context<'c> {
-        chart.survey.context(&self.installation.config, namespace, name)
-    }
-
-    /// Reads as many ServiceAccounts and Namespaces as the caller's rights allow.
-    pub async fn chart(
-        &self,
-        namespace: Option<&str>,
-        account: Option<&str>,
-        report: &mut Report,
-    ) -> anyhow::Result<Chart> {
-        let (client, config) = (&self.client, &self.installation.config);
-        let mut chart = Chart::default();
-        chart.survey.facts = self.installation.facts.clone();
-
-        let mut add = |object: &str| {
-            drop(index::read(config, object).map(|(name, found)| chart.survey.namespaces.insert(name, found)))
-        };
-        let read = match namespace {
-            Some(namespace) => {
-                api::get(client, &format!("/api/v1/namespaces/{namespace}")).await.map(|object| add(&object))
-            }
-            None => Collection::metadata("/api/v1/namespaces").list(client, add).await.map(drop),
-        };
-        match read {
-            Err(error) if error.is(403) => report
-                .about(Step::Account, "namespace", "")
-                .not_run(format!("cannot read Namespace annotations: {error}")),
-            other => other?,
-        }
-
-        let mut add = |object: &str| {
-            let (Ok((key, annotations)), Ok(parsed)) =
-                (index::read(config, object), serde_json::from_str::<Pod<'_>>(object))
-            else {
-                return;
-            };
-            let metadata = &parsed.metadata;
-            chart
-                .survey
-                .accounts
-                .entry(metadata.name.to_string())
-                .or_default()
-                .insert(metadata.namespace.to_string(), annotations);
-            let slips = decision::lint::service_account_keys(config, metadata);
-            chart.slips.extend((!slips.is_empty()).then_some((key, slips)));
-        };
-        let everywhere = Collection::metadata("/api/v1/serviceaccounts").list(client, &mut add).await;
-        if let (Err(error), Some(namespace)) = (&everywhere, namespace) {
-            report
-                .about(Step::Account, "other-namespaces", "")
-                .not_run(format!("cannot look for the ServiceAccount elsewhere: {error}"));
-            let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
-            match (Collection::metadata(&path).list(client, &mut add).await, account) {
-                (Err(_), Some(name)) => api::optional(api::get(client, &format!("{path}/{name}")).await)?
-                    .iter()
-                    .for_each(|object| add(object)),
-                (listed, _) => drop(listed?),
-            }
-        } else {
-            everywhere?;
-        }
-        Ok(chart)
+    fn context<'c>(&'c self, inventory: &'c Inventory, namespace: &'c str, name: &'c str) -> Context<'c> {
+        inventory.survey.context(&self.installation.config, namespace, name)
     }
 
     /// `progress` hears how many pods have been checked.
@@ -118,7 +52,7 @@ impl Doctor<'_> {
         target: &Target,
         report: &mut Report,
         progress: impl FnMut(usize),
-    ) -> anyhow::Result<Chart> {
+    ) -> anyhow::Result<Inventory> {
         if let Some(doubt) = &self.installation.doubt {
             report
                 .about(Step::Federation, "config", "")
@@ -135,12 +69,12 @@ impl Doctor<'_> {
         patient: &Patient,
         report: &mut Report,
         progress: impl FnMut(usize),
-    ) -> anyhow::Result<Chart> {
+    ) -> anyhow::Result<Inventory> {
         let pod = patient.pod()?;
         let (namespace, name) = (&*patient.namespace, pod.spec.account_name());
-        let chart = self.chart(Some(namespace), Some(name), report).await?;
-        let context = self.context(&chart, namespace, name);
-        let exists = chart.survey.has(namespace, name);
+        let inventory = self.inventory(Some(namespace), Some(name), report).await?;
+        let context = self.context(&inventory, namespace, name);
+        let exists = inventory.survey.has(namespace, name);
         let identities = match patient.is_account() {
             true => decision::offered(context).0,
             false => decision::decide(context, &pod, decision::Target::Manifest)
@@ -153,18 +87,29 @@ impl Doctor<'_> {
         federation::webhook(self, namespace, probe, report).await;
         let nodes = federation::Nodes::read(&self.client).await;
         let on_gke = nodes.is_gke();
-        account::check(self, &chart, patient, on_gke, report)?;
+        account::check(self, &inventory, patient, on_gke, report)?;
 
-        let mut needs = identity::Needs::default();
-        needs.add_template(context, patient, &pod);
-        let mut each = |object: &str| self.examine_pod(&chart, &nodes, object, true, &mut needs, report);
+        let mut needs = Needs::default();
+        if let Ok(decision) = decision::decide(context, &pod, decision::Target::Manifest)
+            && patient.pods().is_some()
+        {
+            needs.add_template(namespace, &pod, &decision);
+            identity::static_keys(&pod, &decision, namespace, &patient.editable(&pod), report);
+        }
+        let mut found = false;
+        let mut each = |object: &str| {
+            if serde_json::from_str(object).is_ok_and(|pod| patient.owns(&pod)) {
+                found = true;
+                self.examine_pod(&inventory, &nodes, object, true, &mut needs, report);
+            }
+        };
         match patient.pods() {
             None => each(&patient.object.value.to_string()),
             Some(collection) => match count(collection, &self.client, each, progress).await {
                 Err(error) => report
                     .about(Step::Identity, "pod", &patient.label)
                     .not_run(format!("cannot list its pods: {error}")),
-                Ok(0) => report
+                Ok(_) if !found => report
                     .about(Step::Identity, "pod", &patient.label)
                     .not_run("it has no running pod to check"),
                 Ok(_) => {}
@@ -186,7 +131,7 @@ impl Doctor<'_> {
             identity::rules(self, &identities, caller, report)?;
             exchange::check(self, &identities, caller, report).await;
         }
-        Ok(chart)
+        Ok(inventory)
     }
 
     async fn examine_all(
@@ -194,26 +139,18 @@ impl Doctor<'_> {
         namespace: Option<&str>,
         report: &mut Report,
         progress: impl FnMut(usize),
-    ) -> anyhow::Result<Chart> {
+    ) -> anyhow::Result<Inventory> {
         anyhow::ensure!(
             self.rules.is_empty() && self.exchange.is_none(),
             "--rule and --exchange need one pod, workload or ServiceAccount"
         );
-        let chart = self.chart(namespace, None, report).await?;
-        let accounts = chart
-            .survey
-            .accounts
-            .iter()
-            .flat_map(|(name, homes)| homes.keys().map(move |home| (&**home, &**name)));
-        let mut accounts: Vec<_> =
-            accounts.filter(|(home, _)| namespace.is_none_or(|namespace| namespace == *home)).collect();
-        accounts.sort_unstable();
-
+        let inventory = self.inventory(namespace, None, report).await?;
+        let accounts = inventory.accounts(namespace);
         let offers = accounts.iter().map(|(home, name)| {
-            (*home, *name, decision::offered(self.context(&chart, home, name)).0.unwrap_or_default())
+            (*home, *name, decision::offered(self.context(&inventory, home, name)).0.unwrap_or_default())
         });
         let sample = offers.rev().max_by_key(|(.., identities)| {
-            (federation::needs_public_issuer(identities) && !identities.is_empty(), !identities.is_empty())
+            (federation::needs_public_issuer(identities), !identities.is_empty())
         });
         let (home, name, identities) =
             sample.unwrap_or((namespace.unwrap_or("default"), "default", Identities::default()));
@@ -221,16 +158,16 @@ impl Doctor<'_> {
         federation::webhook(self, home, name, report).await;
         let nodes = federation::Nodes::read(&self.client).await;
         for (home, name) in &accounts {
-            account::annotations(self, &chart, home, name, nodes.is_gke(), report);
+            account::annotations(self, &inventory, home, name, nodes.is_gke(), report);
         }
 
-        let (mut needs, mut seen) = (identity::Needs::default(), HashSet::new());
+        let (mut needs, mut seen) = (Needs::default(), HashSet::new());
         let each = |object: &str| {
-            self.examine_pod(&chart, &nodes, object, false, &mut needs, report);
+            self.examine_pod(&inventory, &nodes, object, false, &mut needs, report);
             if let Ok(pod) = serde_json::from_str::<Pod<'_>>(object)
                 && seen.insert(target::label(&pod))
             {
-                account::check_in_passing(self, &chart, &pod, report);
+                account::check_in_passing(self, &inventory, &pod, report);
             }
         };
         let pods = count(Collection::pods(namespace, None), &self.client, each, progress).await?;
@@ -243,17 +180,17 @@ impl Doctor<'_> {
                 report.about(step, "all", "").pass(format!("no fault in {what}"));
             }
         }
-        Ok(chart)
+        Ok(inventory)
     }
 
     /// `asked` is whether the user named it, and so wants to hear of what is right too.
     fn examine_pod(
         &self,
-        chart: &Chart,
+        inventory: &Inventory,
         nodes: &federation::Nodes,
         object: &str,
         asked: bool,
-        needs: &mut identity::Needs,
+        needs: &mut Needs,
         report: &mut Report,
     ) {
         let (Ok(pod), Ok(state)) =
@@ -262,18 +199,37 @@ impl Doctor<'_> {
             return report.about(Step::Identity, "pod", "").not_run("a pod is past podvisa's limits");
         };
         let (namespace, name) = (&*pod.metadata.namespace, pod.spec.account_name());
-        let context = self.context(chart, namespace, name);
-        if !pod.metadata.deletion_timestamp.is_empty() || !chart.survey.has(namespace, name) {
-            return;
+        let context = self.context(inventory, namespace, name);
+        let label = target::label(&pod);
+        let check = report.about(Step::Identity, "pod", &label);
+        if !pod.metadata.deletion_timestamp.is_empty() {
+            return if asked {
+                check.not_run("it is being deleted")
+            };
         }
-        let identities = decision::decide(context, &pod, decision::Target::Cluster { seed: 0 })
-            .map(|decision| decision.identities);
-        let Ok(identities) = identities else { return };
-        nodes.check(context, &pod, &state, &identities, asked, report);
-        identity::check(self, context, &pod, &state, &identities, asked, report);
-        needs.add_pod(&pod, &identities, asked);
+        if !inventory.survey.has(namespace, name) {
+            // A mirror pod has none, and neither it nor a pod with no identity is any the worse.
+            let has_identity = Record::read(&pod).is_some();
+            let fix = target::kubectl(namespace, ["create", "serviceaccount", name]);
+            return if has_identity {
+                check.fault(format!("its ServiceAccount {name} is gone, so its token is not renewed"), fix)
+            };
+        }
+        let decision = match decision::decide(context, &pod, decision::Target::Cluster { seed: 0 }) {
+            Ok(decision) => decision,
+            // Step 2 has said so.
+            Err(_) if asked || decision::offered(context).0.is_err() => return,
+            Err(refusal) => {
+                let fix = target::kubectl(namespace, ["edit", &target::owner(&pod)]);
+                return check.fault(format!("a new pod would be refused: {refusal}"), fix);
+            }
+        };
+        let identities = &decision.identities;
+        nodes.check(context, &pod, &state, identities, asked, report);
+        identity::check(self, context, &pod, &state, &decision, asked, report);
+        needs.add_pod(&pod, &decision, asked);
         if asked || !identities.is_empty() {
-            exchange::image_pull(&pod, &state, report);
+            beyond::image_pull(&pod, &state, report);
         }
     }
 

@@ -76,10 +76,8 @@ impl<'a, T: Deserialize<'a>> Review<'a, T> {
 /// The parser skips unknown fields without recursion, and would take any depth and any number.
 fn check_limits(json: &[u8]) -> Result<(), Error> {
     // Counting is many times faster than the scan, and clears nearly every real pod.
-    let count = |chunk: &[u8]| {
-        usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{' | b','))).sum::<u8>())
-    };
-    if json.chunks(128).map(count).sum::<usize>() <= MOST_DEPTH {
+    let opens = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>());
+    if json.len() <= MOST_VALUES && json.chunks(128).map(opens).sum::<usize>() <= MOST_DEPTH {
         return Ok(());
     }
     let (mut depth, mut values, mut in_string, mut bytes) = (0_usize, 0, false, json.iter());

@@ -6,3 +6,10 @@ mod connections;
 pub mod listener;
 pub mod probes;
 pub mod shutdown;
+
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, header::CONTENT_TYPE};
+
+pub fn json(body: impl Into<axum::body::Body>) -> Response {
+    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body.into()).into_response()
+}

@@ -1,5 +1,6 @@
 //! Reads YAML the way kubectl does, within stated limits.
 
+use serde_json::Value;
 use serde_saphyr::{Error, NonFiniteFloatPolicy, Options, UserMessageFormatter};
 
 /// The most that one file may hold.
@@ -33,10 +34,23 @@ pub fn message(error: &Error) -> String {
         .into_owned()
 }
 
-pub fn write(value: &serde_json::Value) -> Result<String, serde_saphyr::SerializeError> {
+/// Parsers disagree about blocks that start with white space or hold control characters.
+fn suits_blocks(value: &Value) -> bool {
+    match value {
+        Value::String(text) if text.contains('\n') => {
+            !text.starts_with(char::is_whitespace)
+                && !text.contains(|c: char| !matches!(c, '\n' | ' ') && (c.is_control() || c.is_whitespace()))
+        }
+        Value::Array(items) => items.iter().all(suits_blocks),
+        Value::Object(fields) => fields.values().all(suits_blocks),
+        _ => true,
+    }
+}
+
+pub fn write(value: &Value) -> Result<String, serde_saphyr::SerializeError> {
     let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = suits_blocks(value);
     // A folded value is hard to search for, and to compare.
-    options.prefer_block_scalars = true;
     options.folded_wrap_chars = MOST_BYTES;
     serde_saphyr::to_string_with_options(value, options)
 }

@@ -62,7 +62,7 @@ down() {
     while read -r cg; do
       [[ ! -d $cg ]] || wait_for 20 find "$cg" -depth -type d -delete
     done <"$DIR/cgroups"
-    rm -rf "$DIR"/{cgroups,entered,ready,etc,var,etcd,cache,image} "$DIR"/*.pid
+    rm -rf "${DIR:?}"/{cgroups,entered,ready,etc,var,etcd,cache,image} "$DIR"/*.pid
   fi
 }
 

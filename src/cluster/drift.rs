@@ -4,6 +4,7 @@
 
 mod lease;
 pub mod repair;
+mod rounds;
 
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
@@ -139,8 +140,11 @@ impl Tracker {
         let each = |object: &str| {
             let Ok(pod) = serde_json::from_str::<Pod<'_>>(object) else { return };
             let Some(drift) = self.judge(&pod) else { return };
-            // A Job would count the eviction as a failure, and a node's pod has no replacement.
-            let owner = pod.metadata.controller().filter(|owner| !matches!(&*owner.kind, "Job" | "Node"));
+            // A Job or a workflow would count the eviction as a failure, and a node's pod has no replacement.
+            let owner = pod
+                .metadata
+                .controller()
+                .filter(|owner| &*pod.spec.restart_policy == "Always" && &*owner.kind != "Node");
             let drifted = Drifted {
                 namespace: pod.metadata.namespace.to_string(),
                 name: pod.metadata.name.to_string(),

@@ -40,7 +40,7 @@ pub enum Event<'a> {
 struct State {
     listed: bool,
     live: bool,
-    /// When it was last known to be up to date.
+    /// When it last showed life, or when it went down.
     heard: Instant,
 }
 
@@ -70,7 +70,6 @@ impl Health {
         self.state.borrow().listed
     }
 
-    /// Whether it is down, and was last up to date longer than `time` ago.
     pub fn is_down_for(&self, time: Duration) -> bool {
         let state = *self.state.borrow();
         !state.live && state.heard.elapsed() > time
@@ -95,7 +94,7 @@ impl Health {
     fn set(&self, live: bool) {
         self.gauge.set(live.into());
         self.state.send_modify(|state| {
-            let heard = if live { Instant::now() } else { state.heard };
+            let heard = if live || state.live { Instant::now() } else { state.heard };
             *state = State { listed: state.listed || live, live, heard };
         });
     }

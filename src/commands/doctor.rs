@@ -99,17 +99,17 @@ pub async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             return wait_for_webhook(&doctor, &namespace, patience.duration(), args.output).await;
         }
         report.context = context.filter(|_| several).map(Into::into);
-        let chart = doctor.examine(&target, &mut report, progress).await;
+        let inventory = doctor.examine(&target, &mut report, progress).await;
         if std::io::stderr().is_terminal() {
             eprint!("\r{:30}\r", "");
         }
-        let chart = if several {
-            chart.with_context(|| format!("context {}", context.unwrap_or_default()))?
+        let inventory = if several {
+            inventory.with_context(|| format!("context {}", context.unwrap_or_default()))?
         } else {
-            chart?
+            inventory?
         };
         if let Some(context) = context.filter(|_| several) {
-            principals.add(context, &doctor, &chart, target.namespace.as_deref());
+            principals.add(context, &doctor, &inventory, target.namespace.as_deref());
         }
     }
     if several {

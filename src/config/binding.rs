@@ -115,8 +115,9 @@ impl Binding {
         let none = Annotations::default();
         let account =
             Account { namespace: &namespace, name: &name, annotations: &none, namespace_annotations: &none };
-        let refusal =
-            decision::offered(Context { config: &alone, facts: &Facts::default(), account }).0.err()?;
-        Some((vec!["annotations".into()], refusal.0))
+        let (identities, warnings) =
+            decision::offered(Context { config: &alone, facts: &Facts::default(), account });
+        let unusable = warnings.into_iter().find(|warning| warning.contains("ignored: expected"));
+        Some((vec!["annotations".into()], identities.err().map(|refusal| refusal.0).or(unusable)?))
     }
 }

@@ -80,9 +80,13 @@ pub fn gives(name: &str) -> bool {
         .any(|start| name.starts_with(start))
 }
 
-/// Whether a variable of this name decides who the pod is, rather than tunes.
-pub fn identifies(name: &str) -> bool {
-    [aws::IRSA.as_slice(), &aws::POD_IDENTITY, &gcp::POINTERS, &azure::IDENTIFYING]
-        .iter()
-        .any(|names| names.contains(&name))
+/// The cloud in which a variable of this name decides who the pod is, rather than tunes.
+pub fn identifies(name: &str) -> Option<&'static str> {
+    let all = [
+        ("aws", &aws::IRSA[..]),
+        ("aws", &aws::POD_IDENTITY),
+        ("gcp", &gcp::POINTERS),
+        ("azure", &azure::IDENTIFYING),
+    ];
+    all.into_iter().find(|(_, names)| names.contains(&name)).map(|(cloud, _)| cloud)
 }

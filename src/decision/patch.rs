@@ -121,8 +121,8 @@ impl Builder<'_> {
             .filter(|w| !env.iter().any(|v| is(w, &v.name, &v.value)))
             .map(Variable::from)
             .collect();
-        self.note(Gap::Outdated, stale.iter().any(|at| clouds::identifies(&env[*at].name)));
-        self.note(Gap::Missing, fresh.iter().any(|variable| clouds::identifies(variable.name)));
+        self.note(Gap::Outdated, stale.iter().any(|at| clouds::identifies(&env[*at].name).is_some()));
+        self.note(Gap::Missing, fresh.iter().any(|variable| clouds::identifies(variable.name).is_some()));
         edit_list(
             &mut self.patch,
             format_args!("/spec/{list}/{at}/env"),
@@ -205,8 +205,8 @@ impl Builder<'_> {
         let present = containers.iter().position(sidecar::is_ours);
         if let (Some(wanted), Some(present)) = (wanted, present.map(|at| &containers[at])) {
             // Other admission steps add mounts and defaults to it, so only our parts are compared.
-            let args = wanted["args"].as_array().into_iter().flatten().map(|arg| arg.as_str());
-            let same_args = args.eq(present.args.iter().map(|arg| Some(&**arg)));
+            let args = wanted["args"].as_array().into_iter().flatten().filter_map(|arg| arg.as_str());
+            let same_args = args.clone().eq(present.args.iter().map(|arg| &**arg));
             let same_mount =
                 present.volume_mounts.iter().any(|mount| wanted["volumeMounts"][0]["name"] == *mount.name);
             let same_image =
@@ -214,7 +214,12 @@ impl Builder<'_> {
             if same_args && same_mount && same_image {
                 return;
             }
-            self.note(Gap::Outdated, !same_args);
+            let same_identity = args.filter(sidecar::identifies).eq(present
+                .args
+                .iter()
+                .map(|arg| &**arg)
+                .filter(sidecar::identifies));
+            self.note(Gap::Outdated, !same_identity);
         } else {
             self.note(Gap::Outdated, present.is_some());
             self.note(Gap::Missing, wanted.is_some());

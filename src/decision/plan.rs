@@ -3,6 +3,7 @@
 //! The plan is made for the pod as it would be without podvisa's earlier additions. It is the
 //! whole of what podvisa wants there, and the patch is the difference.
 
+mod cautions;
 mod placement;
 pub mod volume;
 
@@ -33,7 +34,7 @@ pub struct Plan {
     pub labels: Vec<(&'static str, &'static str)>,
     pub config_maps: Vec<ConfigMap>,
     pub record: Record,
-    pub chosen: usize,
+    pub chosen: Vec<(&'static str, usize)>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -109,7 +110,7 @@ impl Planner<'_> {
 
         let (mut served, mut mounted, mut changed) = (false, false, false);
         let chosen = self.chosen(layout.skip);
-        self.plan.chosen += chosen.len();
+        self.plan.chosen.extend(chosen.iter().map(|at| (cloud, *at)));
         for &at in &chosen {
             let container = &self.containers[at];
             let planned = &self.plan.containers[at].mounts;
@@ -119,15 +120,11 @@ impl Planner<'_> {
             };
             let choice = place.map_or(0, |place| place.choice);
             let grant = grants[choice].get_or_insert_with(|| grant_at(choice));
-            if identity.stands_aside(container, grant) {
-                // With a token of its own, another injector has served it, which is no surprise.
-                if !self.volumes.gives_a_token_to(container) {
-                    let name = &*container.whole.name;
-                    self.sources.warn(format!(
-                        "container {name} sets its own {cloud} credentials, so it is not {}",
-                        identity.who()
-                    ));
-                }
+            let aside = identity.stands_aside(container, grant);
+            if let Some(caution) = cautions::about(container, identity, grant, aside, &self.volumes) {
+                self.sources.warn(format!("container {} {caution}", &*container.whole.name));
+            }
+            if aside {
                 continue;
             }
             let Some(place) = place.filter(|place| place.choice == 0 || !fixed) else {
@@ -136,14 +133,11 @@ impl Planner<'_> {
                     "container {name} has a mount that is in the way of {path}, where its {cloud} token belongs"
                 )));
             };
-            if let Some(caution) = identity.caution(container) {
-                self.sources.warn(format!("container {} {caution}", &*container.whole.name));
-            }
             served = true;
 
             let own_pointer = grant.pointer().and_then(|pointer| container.overrides(pointer));
             let mount = (!place.mounted
-                && !own_pointer.is_some_and(|file| placement::is_mounted(container, file)))
+                && own_pointer.is_none_or(|file| placement::holders(container, file).next().is_none()))
             .then(|| Mount {
                 volume: volume.name.clone(),
                 path: paths[choice].clone(),
@@ -194,7 +188,8 @@ impl Planner<'_> {
     /// The containers, by position, that the allow-list and the skip lists leave.
     fn chosen(&self, cloud_skip: Key) -> Vec<usize> {
         let list = |key| self.sources.find(key).map(|found| names(found.value).collect::<HashSet<_>>());
-        let (allowed, skipped) = (list(Key::Containers), [list(Key::SkipContainers), list(cloud_skip)]);
+        let allowed = list(Key::Containers).filter(|names| !names.is_empty());
+        let skipped = [list(Key::SkipContainers), list(cloud_skip)];
         let is_allowed = |c: &Bare<'_>| allowed.as_ref().is_none_or(|names| names.contains(&*c.whole.name));
         if let Some(found) =
             self.sources.find(Key::Containers).filter(|_| !self.containers.iter().any(is_allowed))

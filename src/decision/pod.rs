@@ -54,6 +54,7 @@ pub struct Spec<'a> {
     pub init_containers: List<Container<'a>, MOST_CONTAINERS>,
     pub containers: List<Container<'a>, MOST_CONTAINERS>,
     pub volumes: List<Volume<'a>, MOST_VOLUMES>,
+    pub restart_policy: Text<'a>,
     pub host_network: Option<bool>,
     pub host_aliases: List<HostAlias<'a>>,
     pub security_context: Option<SecurityContext<'a>>,
@@ -87,6 +88,8 @@ pub struct Variable<'a> {
     /// Empty when it comes from `valueFrom`.
     #[serde(default)]
     pub value: Text<'a>,
+    #[serde(rename = "valueFrom")]
+    value_from: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -241,6 +244,12 @@ impl Container<'_> {
     /// The value that the container ends up with: the last of that name.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.env.iter().rfind(|variable| &*variable.name == name).map(|variable| &*variable.value)
+    }
+}
+
+impl Variable<'_> {
+    pub fn is_blank(&self) -> bool {
+        self.value.is_empty() && self.value_from.is_none()
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Chart, Doctor,
+    Doctor, Inventory,
     report::{Report, Status, Step},
     target::{self, Patient, kubectl},
 };
@@ -16,21 +16,21 @@ use crate::decision::{
     values::nearest,
 };
 
-fn offers(doctor: &Doctor<'_>, chart: &Chart, namespace: &str, name: &str) -> Identities {
-    decision::offered(doctor.context(chart, namespace, name)).0.unwrap_or_default()
+fn offers(doctor: &Doctor<'_>, inventory: &Inventory, namespace: &str, name: &str) -> Identities {
+    decision::offered(doctor.context(inventory, namespace, name)).0.unwrap_or_default()
 }
 
 /// Reports what is wrong with a ServiceAccount's own annotations. Returns whether that is a fault.
 pub fn annotations(
     doctor: &Doctor<'_>,
-    chart: &Chart,
+    inventory: &Inventory,
     namespace: &str,
     name: &str,
     on_gke: bool,
     report: &mut Report,
 ) -> bool {
     let (context, label) =
-        (doctor.context(chart, namespace, name), format!("{namespace}/serviceaccount/{name}"));
+        (doctor.context(inventory, namespace, name), format!("{namespace}/serviceaccount/{name}"));
     let edit = || Some(kubectl(namespace, ["edit", &format!("serviceaccount/{name}")]));
     let (identities, warnings) = decision::offered(context);
     let has_identity = identities.as_ref().is_ok_and(|identities| !identities.is_empty());
@@ -45,11 +45,11 @@ pub fn annotations(
     let configure = || {
         let home = doctor.installation.namespace.as_deref().unwrap_or("podvisa");
         Some(format!(
-            "helm upgrade podvisa charts/podvisa -n {home} --reuse-values -f values.yaml  # with that key under `config`"
+            "helm upgrade RELEASE charts/podvisa -n {home} --reuse-values -f values.yaml  # with that key under `config`"
         ))
     };
 
-    for slip in chart.slips.get(&format!("{namespace}/{name}")).into_iter().flatten() {
+    for slip in inventory.slips.get(&format!("{namespace}/{name}")).into_iter().flatten() {
         say("keys", grave, slip.clone(), edit());
     }
     for (key, message) in lint::unconfigured(context) {
@@ -131,17 +131,17 @@ fn add_azure_label(namespace: &str, object: &str) -> String {
 /// For an object that the user named, and so expects to have an identity.
 pub fn check(
     doctor: &Doctor<'_>,
-    chart: &Chart,
+    inventory: &Inventory,
     patient: &Patient,
     on_gke: bool,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let (pod, label, namespace) = (patient.pod()?, &*patient.label, &*patient.namespace);
     let (name, object) = (pod.spec.account_name(), patient.editable(&pod));
-    let context = doctor.context(chart, namespace, name);
-    let exists = chart.survey.has(namespace, name);
-    let offered = offers(doctor, chart, namespace, name);
-    if exists && annotations(doctor, chart, namespace, name, on_gke, report) {
+    let context = doctor.context(inventory, namespace, name);
+    let exists = inventory.survey.has(namespace, name);
+    let offered = offers(doctor, inventory, namespace, name);
+    if exists && annotations(doctor, inventory, namespace, name, on_gke, report) {
         return Ok(());
     }
     if !patient.is_account() {
@@ -160,11 +160,14 @@ pub fn check(
     let decision = match decision::decide(context, &pod, Target::Manifest) {
         Ok(decision) => decision,
         Err(_) if decision::offered(context).0.is_err() => return Ok(()),
-        Err(refusal) => return Ok(check.fault(format!("it is refused: {refusal}"), edit())),
+        Err(refusal) => {
+            check.fault(format!("it is refused: {refusal}"), edit());
+            return Ok(());
+        }
     };
     let identities = if patient.is_account() { &offered } else { &decision.identities };
     if exists && !identities.is_empty() {
-        let unserved = !patient.is_account() && decision.chosen == 0;
+        let unserved = !patient.is_account() && decision.chosen.is_empty();
         if unserved {
             check.fault("the container lists leave no container with an identity", edit());
         } else {
@@ -179,7 +182,7 @@ pub fn check(
         );
     } else if exists
         && (on_gke || lint::unconfigured(context).next().is_some())
-        && (name != "default" || guess(doctor, chart, patient, name).is_none())
+        && (name != "default" || guess(doctor, inventory, patient, name).is_none())
     {
         check.end(
             Status::Note,
@@ -204,7 +207,7 @@ pub fn check(
             format!("{} && ", kubectl(namespace, ["create", "serviceaccount", name]))
         };
         let annotate = format!("{create}{annotate}  # or another cloud's annotation");
-        match guess(doctor, chart, patient, name) {
+        match guess(doctor, inventory, patient, name) {
             Some((home, other)) if home != namespace => check.fault(
                 format!("{fact}; {home}/{other} has one, but a pod can use only its own namespace's"),
                 annotate,
@@ -227,20 +230,15 @@ pub fn check(
 /// The ServiceAccount with an identity that was probably meant.
 fn guess<'c>(
     doctor: &Doctor<'_>,
-    chart: &'c Chart,
+    inventory: &'c Inventory,
     patient: &Patient,
     name: &str,
 ) -> Option<(&'c str, &'c str)> {
-    let all = chart
-        .survey
-        .accounts
-        .iter()
-        .flat_map(|(name, homes)| homes.keys().map(move |home| (&**home, &**name)));
+    let all = inventory.accounts(None).into_iter();
     let relevant =
         all.filter(|(home, other)| *home == patient.namespace || (*other == name && name != "default"));
-    let mut candidates: Vec<_> =
-        relevant.filter(|(home, other)| !offers(doctor, chart, home, other).is_empty()).collect();
-    candidates.sort_unstable();
+    let candidates: Vec<_> =
+        relevant.filter(|(home, other)| !offers(doctor, inventory, home, other).is_empty()).collect();
     let here = || candidates.iter().copied().filter(|(home, _)| *home == patient.namespace);
     if name == "default" {
         return here()
@@ -253,10 +251,10 @@ fn guess<'c>(
 }
 
 /// For one pod among many. Most ask for nothing and are right, so only evidence counts.
-pub fn check_in_passing(doctor: &Doctor<'_>, chart: &Chart, pod: &Pod<'_>, report: &mut Report) {
+pub fn check_in_passing(doctor: &Doctor<'_>, inventory: &Inventory, pod: &Pod<'_>, report: &mut Report) {
     let (namespace, name, label, object) =
         (&*pod.metadata.namespace, pod.spec.account_name(), target::label(pod), target::owner(pod));
-    let offered = offers(doctor, chart, namespace, name);
+    let offered = offers(doctor, inventory, namespace, name);
     if pod.metadata.labels.get(SKIP_LABEL).is_some()
         || misplaced(doctor, &label, namespace, pod, None, offered.is_empty(), report)
     {
@@ -270,8 +268,8 @@ pub fn check_in_passing(doctor: &Doctor<'_>, chart: &Chart, pod: &Pod<'_>, repor
         check.end(Status::Warning, message, Some(add_azure_label(namespace, &object)));
     } else if name == "default"
         && offered.is_empty()
-        && chart.survey.has(namespace, namesake)
-        && !offers(doctor, chart, namespace, namesake).is_empty()
+        && inventory.survey.has(namespace, namesake)
+        && !offers(doctor, inventory, namespace, namesake).is_empty()
     {
         check.fault(
             format!("it fell back to ServiceAccount default; {namesake} has an identity"),

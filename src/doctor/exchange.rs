@@ -1,9 +1,8 @@
-//! Steps 4 and 5: trade a token with each cloud, and say where to look when that works.
+//! Step 4: trade a token with each cloud, and say where to look when that works.
 
 use super::{
     Doctor,
     report::{Report, Status, Step},
-    target::{self, State, kubectl},
 };
 use crate::{
     decision::{
@@ -17,7 +16,6 @@ use crate::{
             gcp::{Delivery, Gcp, settings::DEFAULT_UNIVERSE},
         },
         grant::Identity,
-        pod::Pod,
     },
     exchange::{
         self, Error,
@@ -47,7 +45,8 @@ enum Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        if error.is_transient() { Self::NotRun(error.to_string()) } else { Self::Cloud(error) }
+        let is_verdict = matches!(&error, Error::Refused { cause, .. } if !error.is_transient() && !cause.starts_with("Throttling"));
+        if is_verdict { Self::Cloud(error) } else { Self::NotRun(error.to_string()) }
     }
 }
 
@@ -211,6 +210,14 @@ pub async fn check(doctor: &Doctor<'_>, identities: &Identities, caller: Caller<
         let check = report.about(Step::Exchange, "exchange", cloud);
         match result {
             Err(Failure::NotRun(why)) => check.not_run(why),
+            Err(Failure::Cloud(error))
+                if cloud == "gcp" && error.to_string().contains("is disabled. Enable it") =>
+            {
+                check.fault(
+                    error.to_string(),
+                    "gcloud services enable sts.googleapis.com iamcredentials.googleapis.com",
+                );
+            }
             Err(Failure::Cloud(error)) => {
                 let said = error.to_string();
                 let meaning = MEANINGS
@@ -229,29 +236,5 @@ pub async fn check(doctor: &Doctor<'_>, identities: &Identities, caller: Caller<
                 }
             }
         }
-    }
-}
-
-pub fn image_pull(pod: &Pod<'_>, state: &State, report: &mut Report) {
-    let statuses = [&state.status.init_container_statuses, &state.status.container_statuses]
-        .into_iter()
-        .flatten()
-        .flatten();
-    let cannot_pull = |reason: &str| matches!(reason, "ErrImagePull" | "ImagePullBackOff");
-    for status in statuses.filter(|status| {
-        status.state.as_ref().and_then(|s| s.waiting.as_ref()?.reason.as_deref()).is_some_and(cannot_pull)
-    }) {
-        let account = format!("serviceaccount/{}", pod.spec.account_name());
-        let fix = kubectl(
-            &pod.metadata.namespace,
-            ["patch", &account, "-p", r#"{"imagePullSecrets":[{"name":"PULL_SECRET"}]}"#],
-        );
-        let message = format!(
-            "{} cannot be pulled. An image pull uses the node's identity, not the pod's",
-            status.image
-        );
-        report
-            .about(Step::Beyond, "image-pull", &target::label(pod))
-            .fault(message, format!("{fix}  # or let the nodes read the registry"));
     }
 }

@@ -1,6 +1,6 @@
 //! Step 1: the issuer is published, podvisa is reached, and GKE's nodes serve pods as themselves.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, net::IpAddr};
 
 use kube::Client;
 use serde_json::{Value, json};
@@ -25,8 +25,7 @@ use crate::{
 
 /// A fleet and EKS Pod Identity get the cluster's keys by other ways.
 pub fn needs_public_issuer(identities: &Identities) -> bool {
-    identities.is_empty()
-        || identities.aws.as_ref().is_some_and(|aws| aws.role().is_some())
+    identities.aws.as_ref().is_some_and(|aws| aws.role().is_some())
         || identities.gcp.as_ref().is_some_and(|gcp| matches!(gcp.federation, Federation::Plain(_)))
         || identities.azure.is_some()
 }
@@ -54,11 +53,7 @@ pub async fn issuer(
         return None;
     };
     if !needs_public_issuer(identities) {
-        check.end(
-            Status::Note,
-            format!("the issuer is {issuer}; this identity does not need it to be public"),
-            None,
-        );
+        check.end(Status::Note, format!("the issuer is {issuer}; nothing here needs it to be public"), None);
         return Some(issuer);
     }
     match published_keys(doctor, &issuer).await {
@@ -76,6 +71,12 @@ pub async fn issuer(
         Err((status, why)) => check.end(status, why, None),
         Ok(keys) => {
             check.pass(format!("{issuer} serves its discovery document, as seen from this machine"));
+            if is_private_address(&issuer) {
+                let message = format!(
+                    "{issuer} is a private address, which only a token service on that network can reach"
+                );
+                report.about(Step::Federation, "reach", "").end(Status::Warning, message, None);
+            }
             let check = report.about(Step::Federation, "keys", "");
             match token.map(|token| keys.verify(&token)) {
                 Ok(Some(true)) => check.pass("its published keys verify a fresh token"),
@@ -91,9 +92,22 @@ pub async fn issuer(
     Some(issuer)
 }
 
-fn is_private(issuer: &str) -> bool {
+fn host(issuer: &str) -> String {
     let host =
         issuer.parse::<http::Uri>().ok().and_then(|uri| uri.host().map(String::from)).unwrap_or_default();
+    host.trim_matches(['[', ']']).into()
+}
+
+fn is_private_address(issuer: &str) -> bool {
+    match host(issuer).parse() {
+        Ok(IpAddr::V4(address)) => address.is_private() || address.is_loopback(),
+        Ok(IpAddr::V6(address)) => address.is_unique_local() || address.is_loopback(),
+        Err(_) => false,
+    }
+}
+
+fn is_private(issuer: &str) -> bool {
+    let host = host(issuer);
     !issuer.starts_with("https://")
         || [".svc", ".local", "kubernetes.default"].iter().any(|end| host.ends_with(end))
 }
@@ -127,6 +141,9 @@ async fn published_keys(doctor: &Doctor<'_>, issuer: &str) -> Result<Keys, (Stat
 
 /// Creates a pod as a dry run, and looks for podvisa's label on it.
 pub async fn webhook(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mut Report) {
+    // The chart may keep the webhook out of kube-system.
+    let (namespace, name) =
+        if namespace == "kube-system" { ("default", "default") } else { (namespace, name) };
     let amounts = json!({"cpu": "10m", "memory": "16Mi"});
     let container = json!({
         "name": "probe", "image": "probe", "resources": {"requests": amounts, "limits": amounts},

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Chart, Doctor,
+    Doctor, Inventory,
     report::{Report, Status, Step},
     target::kubectl,
 };
@@ -14,22 +14,19 @@ use crate::decision::{self, clouds::gcp::Federation};
 pub struct Principals(BTreeMap<(String, String, String), Vec<(String, bool)>>);
 
 impl Principals {
-    pub fn add(&mut self, context: &str, doctor: &Doctor<'_>, chart: &Chart, only: Option<&str>) {
-        let accounts =
-            chart.survey.accounts.iter().flat_map(|(name, homes)| homes.keys().map(move |home| (home, name)));
-        for (namespace, name) in accounts.filter(|(namespace, _)| only.is_none_or(|only| only == *namespace))
-        {
+    pub fn add(&mut self, context: &str, doctor: &Doctor<'_>, inventory: &Inventory, only: Option<&str>) {
+        for (namespace, name) in inventory.accounts(only) {
             // A namesake with no annotation counts: anyone who can run a pod there can project its token.
             let pool =
-                Federation::find(&doctor.installation.config.gcp, &chart.survey.facts, namespace, None);
+                Federation::find(&doctor.installation.config.gcp, &inventory.survey.facts, namespace, None);
             let Ok(Federation::Fleet { pool, .. }) = pool else { continue };
-            let gcp = decision::offered(doctor.context(chart, namespace, name))
+            let gcp = decision::offered(doctor.context(inventory, namespace, name))
                 .0
                 .ok()
                 .and_then(|identities| identities.gcp);
             let asks = gcp.is_some_and(|gcp| matches!(gcp.federation, Federation::Fleet { .. }));
             self.0
-                .entry((pool.to_string(), namespace.clone(), name.clone()))
+                .entry((pool.to_string(), namespace.into(), name.into()))
                 .or_default()
                 .push((context.into(), asks));
         }

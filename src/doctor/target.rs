@@ -6,7 +6,10 @@ use serde::Deserialize;
 
 use crate::{
     cluster::api::{self, Collection},
-    decision::{pod::Pod, values::DnsName},
+    decision::{
+        pod::{Owner, Pod},
+        values::DnsName,
+    },
     manifests::Object,
     trust::command,
 };
@@ -102,6 +105,16 @@ impl Patient {
             Collection::pods(Some(&self.namespace), Some(template.spec.account_name()))
                 .labelled(labels.join(",")),
         )
+    }
+
+    pub fn owns(&self, pod: &Pod<'_>) -> bool {
+        let (kind, name) = (self.object.kind(), self.object.name());
+        let is_ours = |owner: &Owner<'_>| match kind {
+            // These two own their pods through an object that is named after them.
+            "Deployment" | "CronJob" => owner.name.rsplit_once('-').is_some_and(|(stem, _)| stem == name),
+            _ => &*owner.kind == kind && &*owner.name == name,
+        };
+        matches!(kind, "Pod" | "ServiceAccount") || pod.metadata.controller().is_some_and(is_ours)
     }
 
     /// `KIND/NAME` of what holds its template, for kubectl.

@@ -12,7 +12,7 @@ use http::{HeaderMap, StatusCode, Uri, header, uri::Authority};
 use serde_json::json;
 
 use super::{tokens::Tokens, tree::Node};
-use crate::{decision::clouds::gcp::sidecar, exchange::Error, server::admission::json};
+use crate::{decision::clouds::gcp::sidecar, exchange::Error, server::json};
 
 const FLAVOR: &str = "metadata-flavor";
 

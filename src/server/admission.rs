@@ -11,11 +11,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use http::{StatusCode, header::CONTENT_TYPE};
 use serde::de::IgnoredAny;
 use tokio::time::timeout_at;
 
-use super::body::Budget;
+use super::{body::Budget, json};
 use crate::{
     cluster::{Cluster, config_maps::Keeper},
     decision::{
@@ -43,10 +43,6 @@ pub fn router(cluster: Arc<Cluster>, keeper: Arc<Keeper>) -> Router {
     let admission = Arc::new(Admission { cluster, keeper, budget: Budget::default() });
     // The EKS webhook's users probe /healthz on this port.
     Router::new().route("/mutate", post(mutate)).route("/healthz", get("ok")).with_state(admission)
-}
-
-pub fn json(body: impl Into<axum::body::Body>) -> Response {
-    ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body.into()).into_response()
 }
 
 async fn mutate(State(admission): State<Arc<Admission>>, request: Request) -> Response {

@@ -86,6 +86,7 @@ pub struct Policy<'a> {
 /// One statement, set against the caller.
 #[derive(Default)]
 struct Fit {
+    is_for_our_issuer: bool,
     differences: Vec<String>,
     pinned: Vec<&'static str>,
     unknown: Vec<String>,
@@ -118,9 +119,12 @@ impl<'a> Policy<'a> {
         }
         let issuer = caller.issuer()?;
         let is_about_us = |statement: &&Value| {
-            strings(&statement["Action"])
-                .iter()
-                .any(|action| WildMatch::new_case_insensitive(action).matches(ACTION))
+            let names_it = |actions| {
+                strings(actions).iter().any(|action| WildMatch::new_case_insensitive(action).matches(ACTION))
+            };
+            statement
+                .get("NotAction")
+                .map_or_else(|| names_it(&statement["Action"]), |actions| !names_it(actions))
         };
         let fits = |effect: &'static str| {
             let statements = self
@@ -133,12 +137,13 @@ impl<'a> Policy<'a> {
         if fits("Deny").any(|fit| fit.differences.is_empty() && fit.unknown.is_empty()) {
             return Ok(Verdict::Differs("a Deny statement matches the pod".into()));
         }
-        // Among those that admit, the widest is the one that matters.
         let best = fits("Allow").min_by_key(|fit| {
-            (fit.differences.len(), fit.differences.iter().map(String::len).sum::<usize>(), fit.pinned.len())
+            (fit.differences.len(), fit.differences.iter().map(String::len).sum::<usize>())
         });
         let Some(best) = best else { return Ok(Verdict::Differs(format!("no statement allows {ACTION}"))) };
-        let open: Vec<_> = ["sub", "aud"].into_iter().filter(|claim| !best.pinned.contains(claim)).collect();
+        let is_open =
+            |claim: &&str| fits("Allow").any(|fit| fit.is_for_our_issuer && !fit.pinned.contains(claim));
+        let open: Vec<_> = ["sub", "aud"].into_iter().filter(is_open).collect();
         let unknown: Vec<_> = fits("Deny")
             .filter(|fit| fit.differences.is_empty())
             .flat_map(|fit| fit.unknown)
@@ -165,7 +170,11 @@ impl<'a> Policy<'a> {
 fn fit(statement: &Value, role: &RoleArn, issuer: &str, subject: &str, audience: &str) -> Fit {
     let mut fit = Fit::default();
     let (trusted, ours) = (strings(&statement["Principal"]["Federated"]), provider_arn(role, issuer));
-    if !trusted.contains(&&*ours) && statement["Principal"] != "*" {
+    let anyone = statement["Principal"] == "*" || strings(&statement["Principal"]["AWS"]).contains(&"*");
+    fit.is_for_our_issuer = anyone || trusted.contains(&&*ours);
+    if statement.get("NotPrincipal").is_some() {
+        fit.unknown.push("NotPrincipal".into());
+    } else if !fit.is_for_our_issuer {
         fit.differences.push(difference("the issuer", &trusted.join(", "), &ours));
     }
     let conditions = statement["Condition"].as_object().into_iter().flatten();
@@ -189,9 +198,19 @@ fn fit(statement: &Value, role: &RoleArn, issuer: &str, subject: &str, audience:
         match values.iter().map(matches).collect::<Option<Vec<_>>>().filter(|_| !claim.is_empty()) {
             None => fit.unknown.push(format!("{operator} {key}").escape_debug().to_string()),
             Some(_) if !key.eq_ignore_ascii_case(&our_key) => {
-                fit.differences.push(difference("the condition's key", key, &our_key))
+                // Our token lacks that key, which these operators take as a match.
+                let passes = operator.ends_with("IfExists")
+                    || operator.starts_with("ForAllValues")
+                    || (bare.contains("Not") && !operator.starts_with("ForAny"));
+                fit.differences.extend((!passes).then(|| difference("the condition's key", key, &our_key)));
             }
-            Some(matched) if matched.contains(&true) == bare.contains("Not") => {
+            Some(matched) => {
+                let is_pattern =
+                    bare == "StringLike" && values.iter().any(|value| value.contains(['*', '?']));
+                fit.pinned.extend((!bare.contains("Not") && !is_pattern).then_some(claim));
+                if matched.contains(&true) != bare.contains("Not") {
+                    continue;
+                }
                 let hint = if bare == "StringEquals" && values.iter().any(|value| value.contains('*')) {
                     " (* needs StringLike)"
                 } else {
@@ -199,10 +218,6 @@ fn fit(statement: &Value, role: &RoleArn, issuer: &str, subject: &str, audience:
                 };
                 fit.differences.push(difference(what, &format!("{}{hint}", values.join(", ")), actual));
             }
-            Some(_)
-                if bare.contains("Not")
-                    || (bare == "StringLike" && values.iter().any(|value| value.contains(['*', '?']))) => {}
-            Some(_) => fit.pinned.push(claim),
         }
     }
     fit

@@ -129,7 +129,13 @@ pub fn judge(policy: &Value, gcp: &Gcp, caller: Caller<'_>, settings: &Settings)
     if granting.iter().any(|binding| strings(&binding["members"]).into_iter().any(whole_pool)) {
         Verdict::TooWide("the policy grants the role to every identity in the pool".into())
     } else if granting.iter().any(|binding| binding.get("condition").is_none()) {
-        Verdict::Admits
+        let by_legacy = members.legacy.as_deref().is_some_and(|legacy| all().any(|member| member == legacy));
+        match members.pool.contains('*') && !by_legacy {
+            true => Verdict::CannotTell(
+                "the policy names the pod; without gcp.projectNumber its project number is unchecked".into(),
+            ),
+            false => Verdict::Admits,
+        }
     } else if !granting.is_empty() {
         Verdict::CannotTell("the policy names the pod, under a condition that only Google can judge".into())
     } else if let Some(binding) = naming.first() {

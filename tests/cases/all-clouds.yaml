@@ -34,6 +34,17 @@
   has: [app env GOOGLE_APPLICATION_CREDENTIALS]
   lacks: [proxy env]
 
+- name: a ServiceAccount skips what a binding gives
+  config: *config
+  namespace: team-a
+  account: {podvisa.dev/skip-containers: app}
+  lacks: [app env]
+  guard: admits
+
+- name: an allow-list with no names allows all
+  account: {<<: *role, podvisa.dev/containers: "[]"}
+  has: [app mount]
+
 - name: a Namespace opts out of a binding
   config: *config
   namespace: data

@@ -165,6 +165,18 @@
   account: {eks.amazonaws.com/role-arn: "arn:aws:iam::${ACCOUNT_ID}:role/app"}
   refused: expected a role ARN
 
+- name: a placeholder in plain words is refused
+  account: {eks.amazonaws.com/role-arn: "arn:aws:iam::ACCOUNT_ID:role/app"}
+  refused: expected a role ARN
+
+- name: a letter among the digits is refused
+  account: {eks.amazonaws.com/role-arn: "arn:aws:iam::11112222333O:role/app"}
+  refused: expected a role ARN
+
+- name: an AWS role has no region
+  account: {eks.amazonaws.com/role-arn: "arn:aws:iam:eu-west-1:111122223333:role/app"}
+  refused: expected a role ARN
+
 - name: a MinIO role is usable, in any region
   config: {aws: {region: eu-west-1, stsRegionalEndpoints: true}}
   account: {eks.amazonaws.com/role-arn: "arn:minio:iam:::role/idmp-k8s"}
@@ -288,6 +300,33 @@
           volumeMounts: [{name: eks, mountPath: /eks}]
       volumes: [{name: eks, projected: {sources: [{serviceAccountToken: {audience: pods.eks.amazonaws.com, path: token}}]}}]
   adds: []
+  guard: admits
+
+- name: an empty role of the container's own gets a warning
+  account: *role
+  pod: {spec: {containers: [{name: app, env: [{name: AWS_ROLE_ARN, value: ""}]}]}}
+  lacks: [role/app]
+  warns: [sets AWS_ROLE_ARN to nothing]
+
+- name: a token path that nothing holds gets a warning
+  account: *role
+  pod: {spec: {containers: [{name: app, env: [{name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /typo}]}]}}
+  has: [app mount aws-iam-token]
+  warns: [which none of its mounts holds]
+
+- name: a token for something else does not stand in for ours
+  account: *role
+  pod:
+    spec:
+      containers: [{name: app, env: *both, volumeMounts: [{name: vault, mountPath: /vault}]}]
+      volumes: [{name: vault, projected: {sources: [{serviceAccountToken: {audience: vault, path: token}}]}}]
+  has: [app mount aws-iam-token]
+
+- name: a container with a credentials server of its own is left alone
+  account: *role
+  pod: {spec: {containers: [{name: app, env: [{name: AWS_CONTAINER_CREDENTIALS_FULL_URI, value: "http://localhost"}]}]}}
+  adds: []
+  warns: [sets its own aws credentials]
   guard: admits
 
 - name: a static key gets a warning

@@ -89,6 +89,7 @@
   account: *client
   pod: {<<: *labelled, spec: {containers: [{name: app, env: [{name: AZURE_CLIENT_ID, value: own}]}]}}
   lacks: ["11111111"]
+  warns: [which wins over 11111111]
 
 - name: a pod that Azure's webhook served at other paths is left alone
   config: *azure

@@ -230,6 +230,22 @@
   warns: [container app sets its own gcp credentials]
   guard: admits
 
+- name: the variable alone does not serve a container
+  config: *fleet
+  account: *asks
+  pod: {spec: {containers: [{name: app, env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /var/run/secrets/tokens/gcp-ksa/google-application-credentials.json}]}]}}
+  has: [app mount gcp-ksa]
+
+- name: a pod that pfnet's webhook served is left alone
+  account: *pfnet
+  pod:
+    spec:
+      initContainers: [{name: gcloud-setup, env: [{name: GCP_WORKLOAD_IDENTITY_PROVIDER, value: *provider}]}]
+      containers: [{name: app, env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /var/run/secrets/gcloud/config/federation.json}]}]
+  adds: []
+  warns: [container gcloud-setup sets its own, container app sets its own]
+  guard: admits
+
 - name: a container's own project wins under either name
   config: *fleet
   account: *asks

@@ -48,6 +48,11 @@ fn an_error_names_the_key_and_the_line() {
             "gcp:\n  pools:\n  - {namespaces: [a], pool: p, identityProvider: i}\n  - {namespaces: [b], pool: p}\n",
             "line 4: gcp.pools[1]: needs identityProvider",
         ),
+        ("gcp: {metadataResources: {limits: {memory: 16MB}}}", "expected a quantity"),
+        (
+            "bindings:\n- annotations: {podvisa.dev/aws-pod-identity: true, eks.amazonaws.com/token-expiration: banana}",
+            "banana",
+        ),
         ("bindings:\n- namespaces: []\n", "line 2: bindings[0].namespaces: an empty list"),
         ("bindings:\n- namespaces: ['team-[ab]']\n", "expected a lower-case name"),
         (

@@ -82,6 +82,25 @@ fn an_aws_policy_is_judged_by_issuer_subject_and_audience() {
     ] {
         assert_verdict(judge(&account, &edited(edits)), expected);
     }
+    let ours = &edited(&[])["Statement"][0];
+    let beside = |effect, condition| json!({"Effect": effect, "Principal": ours["Principal"], "Action": "sts:*", "Condition": condition});
+    for (second, expected) in [
+        (json!({"Effect": "Deny", "Principal": "*", "NotAction": "sts:TagSession"}), "a Deny statement"),
+        (json!({"Effect": "Deny", "Principal": {"AWS": "*"}, "Action": "sts:*"}), "a Deny statement"),
+        (json!({"Effect": "Deny", "NotPrincipal": {"AWS": "x"}, "Action": "sts:*"}), "CannotTell"),
+        (beside("Deny", json!({"StringNotEquals": {"other:sub": "x"}})), "a Deny statement"),
+        (beside("Allow", json!({"ForAllValues:StringEquals": {"other:sub": "x"}})), "TooWide"),
+        (
+            beside(
+                "Allow",
+                json!({"StringLike": {"oidc.example.com/id/1:sub": "system:serviceaccount:*:ci"}}),
+            ),
+            "TooWide",
+        ),
+        (edited(&[("shop:app", "shop:api")])["Statement"][0].take(), "Admits"),
+    ] {
+        assert_verdict(judge(&account, &json!({"Statement": [ours, second]})), expected);
+    }
     let role = |name| json!({"Role": {"Arn": arn(name), "AssumeRolePolicyDocument": edited(&[])}});
     assert_verdict(judge(&account, &role("app")), "Admits");
     assert_verdict(judge(&account, &role("other")), "the role differs");

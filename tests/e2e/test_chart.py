@@ -53,6 +53,11 @@ def test_the_output_is_the_same_each_time_and_only_config_rolls_the_pods(cluster
     assert templates[0] == templates[1] != templates[2]
 
 
+def test_a_tag_of_digits_stays_as_typed(cluster):
+    spec = one(render(cluster, {"image": {"tag": 20261231}}), "Deployment")["spec"]["template"]["spec"]
+    assert spec["containers"][0]["image"] == "podvisa:20261231"
+
+
 def test_gke_gets_a_quota_and_an_old_cluster_no_guard(cluster):
     def kinds(version):
         return {thing["kind"] for thing in render(cluster, {}, f"--kube-version={version}")}

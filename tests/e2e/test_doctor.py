@@ -75,7 +75,8 @@ def test_a_healthy_pod_of_three_clouds_has_no_fault(scene):
     scene.rule(json.dumps([trust["azure"]["federatedCredential"]]))
     for target in [["pod/app"], ["sa", "app"]]:
         report = scene.doctor(*target, "--exchange")
-        assert {finding["status"] for finding in report["findings"]} == {"passed", "note"}, report
+        assert {each["status"] for each in report["findings"] if each["check"] != "reach"} == {"passed", "note"}, report
+        assert statuses(report, "reach") == ["warning"]
         assert statuses(report, "exchange") == statuses(report, "rule") == ["passed"] * 3
         assert statuses(report, "permission") == ["note"] * 3
     assert "assumed-role/app/podvisa-doctor" in scene.run("pod/app", "--exchange").stdout
@@ -203,6 +204,39 @@ def test_the_role_changed(scene):
 def test_a_static_key_shadows_the_role(scene):
     scene.app(container={"env": [{"name": "AWS_ACCESS_KEY_ID", "value": "key"}]})
     scene.assert_first("static-key", "AWS_ACCESS_KEY_ID")
+
+
+def test_a_skipped_container_may_have_its_own_key(scene):
+    containers = [
+        {"name": "app", "image": "a"},
+        {"name": "own", "image": "a", "env": [{"name": "AWS_ACCESS_KEY_ID", "value": "key"}]},
+    ]
+    scene.app({ROLE: arn("app"), "podvisa.dev/skip-containers": "own"}, containers=containers)
+    assert not scene.doctor("pod/app")["firstFault"]
+
+
+def test_an_empty_variable_hides_the_role(scene):
+    scene.app(container={"env": [{"name": "AWS_ROLE_ARN", "value": ""}]})
+    scene.assert_first("static-key", "AWS_ROLE_ARN to nothing")
+
+
+def test_a_cron_job_is_judged_by_its_template_and_not_by_others_pods(scene):
+    scene.app(container={"env": [{"name": "AWS_ACCESS_KEY_ID", "value": "key"}]})
+    kubectl = ["-n", scene.namespace]
+    scene.cluster.kubectl(*kubectl, "create", "cronjob", "job", "--image=a", "--schedule=@daily")
+    scene.cluster.kubectl(*kubectl, "set", "serviceaccount", "cronjob/job", "app")
+    assert not scene.doctor("cj/job")["firstFault"]
+    scene.cluster.kubectl(*kubectl, "set", "env", "cronjob/job", "AWS_ACCESS_KEY_ID=key")
+    scene.cluster.kubectl(*scene.assert_first("static-key", "AWS_ACCESS_KEY_ID", target="cj/job")["fix"].split()[1:])
+    assert not scene.doctor("cj/job")["firstFault"]
+
+
+def test_a_sweep_finds_a_pod_that_would_be_refused_or_has_lost_its_account(scene):
+    scene.app({EMAIL: REPORTER}, hostNetwork=True)
+    scene.cluster.annotate(scene.namespace, {"podvisa.dev/gcp-mode": "metadata"})
+    scene.assert_first("pod", "hostNetwork", target=scene.namespace)
+    scene.cluster.delete(scene.namespace, "serviceaccounts/app")
+    scene.assert_first("pod", "is gone", target=scene.namespace)
 
 
 def test_a_static_key_comes_by_env_from(scene):

@@ -158,7 +158,7 @@ def test_prometheus_discovers_podvisa_and_returns_its_latency(cluster, tmp_path)
         ],
     }
     with prometheus.scraping(tmp_path, job) as query:
-        until(lambda: len(query('podvisa_review_duration_seconds_bucket{le="5e-05"}')) == 2, 60)
+        until(lambda: len(query('podvisa_review_duration_seconds_bucket{le=~"5e-05|0.00005"}')) == 2, 60)
         assert float(query('sum(podvisa_review_duration_seconds_bucket{le="+Inf"})')[0]["value"][1]) >= 11
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -70,14 +71,16 @@ class Cluster:
         return run(BINARY, *words, env={**self.env, **(env or {})}, **options)
 
     def install(self, values, *flags, **options):
-        words = ["upgrade", "--install", "podvisa", CHART, "-n", "podvisa", "--create-namespace", "-f", "-"]
+        words = ["upgrade", "--install", "podvisa", CHART, "-n", "podvisa", "--create-namespace", "--reset-values", "-f", "-"]
         return self.helm(*words, *flags, stdin=yaml.safe_dump(values), **options)
 
     def call(self, method, path, body=None):
-        if not getattr(self.local, "connection", None):
+        # The API server closes idle connections.
+        if not getattr(self.local, "connection", None) or time.monotonic() - self.local.used > 30:
             context = ssl.create_default_context(cafile=self.ca)
             context.load_cert_chain(self.folder / "pki/admin.crt", self.folder / "pki/admin.key")
             self.local.connection = http.client.HTTPSConnection(self.url[8:], context=context, timeout=60)
+        self.local.used = time.monotonic()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             self.local.connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})

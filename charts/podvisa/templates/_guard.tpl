@@ -29,6 +29,11 @@ of an earlier `podvisa inject` may. Takes the name of a variable.
 (variables.record != '' && {{ . }} != '' && !{{ . }}.contains('{') && !variables.record.contains({{ . }} + '"'))
 {{- end -}}
 
+{{/* Whether container c names a file under one of these paths and has no mount there. */}}
+{{- define "podvisa.cel.unmounted" -}}
+{{ toJson . }}.exists(p, c.?env.orValue([]).exists(e, e.?value.orValue('').startsWith(p)) && !c.?volumeMounts.orValue([]).exists(m, m.mountPath.replace('/./', '/').replace('//', '/').startsWith(p)))
+{{- end -}}
+
 {{/* Takes (dict "root" $ "account" CEL), where CEL gives the ServiceAccount's annotations. */}}
 {{- define "podvisa.guard.variables" -}}
 {{- $config := include "podvisa.sections" .root | fromJson -}}
@@ -64,21 +69,31 @@ of an earlier `podvisa inject` may. Takes the name of a variable.
     (object.spec.?initContainers.orValue([]) + object.spec.containers).filter(c,
     (size(variables.allowed) == 0 || c.name in variables.allowed) && !(c.name in variables.skipped) &&
     c.name != 'podvisa-metadata')
-- name: hasToken
-  expression: >-
-    object.spec.?volumes.orValue([]).exists(v, v.?projected.?sources.orValue([]).exists(s,
-    s.?serviceAccountToken.?audience.orValue('') != ''))
 {{- if ne (toString $config.aws.enabled) "false" }}
+{{- $irsa := "['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE']" }}
+{{- $agent := "['AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']" }}
+{{- $irsaPath := $config.aws.mountPath | default "/var/run/secrets/eks.amazonaws.com/serviceaccount" }}
+{{- $agentPath := ($config.aws.podIdentity | default dict).mountPath | default "/var/run/secrets/pods.eks.amazonaws.com/serviceaccount" }}
 - name: role
   expression: >-
     {{ include "podvisa.cel.near" (list "variables.identity" (print $eks "/role-arn")) }}
+# Unless a nearer source gives a role.
+- name: podIdentity
+  expression: >-
+    !({{ include "podvisa.cel.near" (list "variables.identity" "podvisa.dev/aws-pod-identity") }}.lowerAscii() in [''] + {{ $no }}) &&
+    ('podvisa.dev/aws-pod-identity' in variables.identity[0] || variables.identity[0][?'{{ $eks }}/role-arn'].orValue('').trim() == '')
+- name: ownMode
+  expression: "variables.podIdentity ? {{ $agent }} : {{ $irsa }}"
+- name: otherMode
+  expression: "variables.podIdentity ? {{ $irsa }} : {{ $agent }}"
 - name: lacksAws
   expression: >-
-    (variables.role != '' || !({{ include "podvisa.cel.near" (list "variables.identity" "podvisa.dev/aws-pod-identity") }}.lowerAscii() in [''] + {{ $no }})) &&
-    ({{ include "podvisa.cel.stale" "variables.role" }} && !variables.record.contains('EKS Pod Identity') ||
-    variables.containers.exists(c, !(c.name in variables.awsSkipped) && !(variables.hasToken &&
-    c.?env.orValue([]).filter(e, e.name in ['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE',
-    'AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']).size() >= 2)))
+    (variables.role != '' || variables.podIdentity) &&
+    (!variables.podIdentity && {{ include "podvisa.cel.stale" "variables.role" }} ||
+    variables.containers.exists(c, !(c.name in variables.awsSkipped) &&
+    ({{ include "podvisa.cel.unmounted" (list (clean $irsaPath) (clean $agentPath)) }} ||
+    !c.?env.orValue([]).exists(e, e.name in variables.otherMode) &&
+    !variables.ownMode.all(name, c.?env.orValue([]).exists(e, e.name == name)))))
 {{- else }}
 - name: lacksAws
   expression: "false"
@@ -107,7 +122,8 @@ of an earlier `podvisa inject` may. Takes the name of a variable.
     size(variables.gcpVotes) > 0 && !(variables.gcpVotes[0] in {{ $no }}) &&
     ({{ include "podvisa.cel.stale" "variables.email" }} ||
     variables.containers.exists(c, !(c.name in variables.gcpSkipped) &&
-    !c.?env.orValue([]).exists(e, e.name in ['GOOGLE_APPLICATION_CREDENTIALS', 'GCE_METADATA_HOST'])))
+    ({{ include "podvisa.cel.unmounted" (list "/var/run/secrets/tokens/gcp-ksa") }} ||
+    !c.?env.orValue([]).exists(e, e.name in ['GOOGLE_APPLICATION_CREDENTIALS', 'GCE_METADATA_HOST', 'GCP_WORKLOAD_IDENTITY_PROVIDER']))))
 {{- if $config.azure }}
 - name: client
   expression: >-
@@ -116,8 +132,9 @@ of an earlier `podvisa inject` may. Takes the name of a variable.
   expression: >-
     object.metadata.?labels[?'azure.workload.identity/use'].orValue('').lowerAscii() in {{ $yes }} &&
     ({{ include "podvisa.cel.stale" "variables.client" }} ||
-    variables.containers.exists(c, !(c.name in variables.azureSkipped) && !(variables.hasToken &&
-    c.?env.orValue([]).exists(e, e.name == 'AZURE_FEDERATED_TOKEN_FILE'))))
+    variables.containers.exists(c, !(c.name in variables.azureSkipped) &&
+    ({{ include "podvisa.cel.unmounted" (list "/var/run/secrets/azure") }} ||
+    !c.?env.orValue([]).exists(e, e.name == 'AZURE_FEDERATED_TOKEN_FILE'))))
 {{- else }}
 - name: lacksAzure
   expression: "false"

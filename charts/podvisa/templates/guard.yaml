@@ -17,9 +17,11 @@ spec:
     {{- include "podvisa.guard.variables" (dict "root" . "account" "dyn(params).metadata.?annotations.orValue({})") | nindent 4 }}
   validations:
     {{- list $aws $gcp $azure | join "\n" | nindent 4 }}
+{{- $policies := list "-guard" "-guard-copy" }}
+{{- if (include "podvisa.sections" . | fromJson).azure }}
+{{- $policies = append $policies "-guard-pod" }}
 ---
-# Holds even when the ServiceAccount is too new for the API server's cache. Google is left to the
-# policy above, since a ServiceAccount can opt out of it.
+# Azure is asked for by the pod alone, so this holds even for a ServiceAccount too new for the API server's cache.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -35,7 +37,8 @@ spec:
   variables:
     {{- include "podvisa.guard.variables" (dict "root" . "account" "{}") | nindent 4 }}
   validations:
-    {{- list $aws $azure | join "\n" | nindent 4 }}
+    {{- $azure | nindent 4 }}
+{{- end }}
 ---
 # managedFields lists the label only if the client sent it, and podvisa takes that entry out.
 apiVersion: admissionregistration.k8s.io/v1
@@ -51,7 +54,7 @@ spec:
 {{- $exempt := .Values.guard.exemptNamespaces }}
 {{- $boot := list "kube-system" .Release.Namespace | uniq }}
 {{- $denies := eq .Values.guard.mode "deny" }}
-{{- range $policy := list "-guard" "-guard-pod" "-guard-copy" }}
+{{- range $policy := $policies }}
 {{- range $action := ternary (list "Deny" "Warn") (list "Warn") $denies }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,85 +1,97 @@
 //! Evicts drifted pods, one at a time, so that their controllers replace them.
 
 use std::{
-    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Drifted, Tracker, lease::Lease};
+use super::{
+    Drifted, Tracker,
+    lease::Lease,
+    rounds::{Headcount, Rounds},
+};
 use crate::{
-    cluster::api,
+    cluster::api::{self, Collection},
     decision::{Context, drift, pod::Pod},
 };
 
-/// How long an owner must be free of drift before its round is forgotten.
-const MEMORY: Duration = Duration::from_secs(600);
+/// How long a replacement that does not appear holds up every other owner's repair.
+const PATIENCE: Duration = Duration::from_secs(600);
 
-/// One attempt to give an owner's pods one identity.
-struct Round {
-    asked: HashSet<String>,
-    /// The pods that had drifted when it began. Any other is a replacement that did not help.
-    pods: HashSet<String>,
-    seen: Instant,
-    tried: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Rounds(HashMap<String, Round>);
-
-impl Rounds {
-    /// The next pod to evict. Owners take turns, so one tight budget holds up no other.
-    fn next(&mut self, drifted: &HashMap<String, Drifted>, now: Instant) -> Option<(String, Drifted)> {
-        let mut by_owner = HashMap::<_, Vec<_>>::new();
-        for (uid, pod) in drifted.iter().filter(|(_, pod)| pod.drift.kind.is_repairable()) {
-            pod.owner.iter().for_each(|owner| by_owner.entry(owner).or_default().push((uid, pod)));
-        }
-        self.0.retain(|owner, round| by_owner.contains_key(owner) || now - round.seen < MEMORY);
-        by_owner.retain(|owner, pods| {
-            let fresh = || Round {
-                asked: pods.iter().map(|(_, pod)| pod.drift.asked.clone()).collect(),
-                pods: pods.iter().map(|(uid, _)| (*uid).clone()).collect(),
-                seen: now,
-                tried: None,
-            };
-            let round = self.0.entry((*owner).clone()).or_insert_with(fresh);
-            if round.tried.is_none() || pods.iter().any(|(_, pod)| !round.asked.contains(&pod.drift.asked)) {
-                *round = fresh();
-            }
-            round.seen = now;
-            pods.iter().all(|(uid, _)| round.pods.contains(*uid))
-        });
-        let (owner, pods) =
-            by_owner.into_iter().min_by_key(|(owner, _)| self.0.get(*owner).and_then(|round| round.tried))?;
-        self.0.get_mut(owner)?.tried = Some(now);
-        fastrand::choice(pods).map(|(uid, pod)| (uid.clone(), pod.clone()))
-    }
+struct Repair {
+    tracker: Arc<Tracker>,
+    lease: Lease,
+    rounds: Rounds,
+    /// The last evicted pod, how many its owner had, and when.
+    awaited: Option<(Drifted, usize, Instant)>,
 }
 
 /// Runs for ever.
 pub async fn run(tracker: Arc<Tracker>, own_namespace: String, lease_name: String) {
-    let cluster = &tracker.cluster;
-    let interval = cluster.config.drift.repair_interval.duration();
-    let mut lease = Lease::new(&own_namespace, &lease_name, interval * 2 + Duration::from_secs(10));
-    let mut rounds = Rounds::default();
+    let interval = tracker.cluster.config.drift.repair_interval.duration();
+    let lease = Lease::new(&own_namespace, &lease_name, interval * 2 + Duration::from_secs(10));
+    let mut repair = Repair { tracker, lease, rounds: Rounds::default(), awaited: None };
     loop {
         tokio::time::sleep(interval).await;
         // Every replica keeps the rounds, so that a new holder of the Lease does not start them again.
-        let Some((uid, pod)) = rounds.next(&tracker.drifted.lock(), Instant::now()) else { continue };
-        let evicted =
-            async { anyhow::Ok(lease.hold(&cluster.client).await? && evict(&tracker, &uid, &pod).await?) };
-        match evicted.await {
-            Ok(false) => {}
-            Ok(true) => {
-                cluster.metrics.evictions.inc();
-                tracker
-                    .event(&uid, &pod, "IdentityRepair", &format!("evicted, since {}", pod.drift.message))
-                    .await;
-            }
-            Err(error) => tracing::info!(namespace = pod.namespace, pod = pod.name, %error, "not evicted"),
+        let next = repair.rounds.next(&repair.tracker.drifted.lock(), Instant::now());
+        if let Some((uid, pod)) = next
+            && let Err(error) = repair.step(&uid, &pod).await
+        {
+            tracing::info!(namespace = pod.namespace, pod = pod.name, %error, "not evicted");
         }
+    }
+}
+
+impl Repair {
+    async fn step(&mut self, uid: &str, pod: &Drifted) -> anyhow::Result<()> {
+        if !self.lease.hold(&self.tracker.cluster.client).await? {
+            return Ok(());
+        }
+        // If the API server cannot reach podvisa, the guard refuses every replacement.
+        if let Some((evicted, had, _)) = self.awaited.as_ref().filter(|(.., at)| at.elapsed() < PATIENCE) {
+            let replaced = self.headcount(evicted).await?.pods >= *had;
+            anyhow::ensure!(replaced, "{}/{} has not been replaced yet", evicted.namespace, evicted.name);
+        }
+        self.awaited = None;
+        let (owner, before) = (pod.owner.as_deref().unwrap_or_default(), self.headcount(pod).await?);
+        anyhow::ensure!(
+            self.rounds.has_recovered(owner, before),
+            "its controller has fewer ready pods than before"
+        );
+        if evict(&self.tracker, uid, pod).await? {
+            self.rounds.note_eviction(owner, before);
+            self.awaited = Some((pod.clone(), before.pods, Instant::now()));
+            self.tracker.cluster.metrics.evictions.inc();
+            self.tracker
+                .event(uid, pod, "IdentityRepair", &format!("evicted, since {}", pod.drift.message))
+                .await;
+        }
+        Ok(())
+    }
+
+    async fn headcount(&self, of: &Drifted) -> Result<Headcount, api::Error> {
+        fn items(list: &Value) -> impl Iterator<Item = &Value> {
+            list.as_array().into_iter().flatten()
+        }
+        let mut count = Headcount::default();
+        let each = |object: &str| {
+            let pod: Value = serde_json::from_str(object).unwrap_or_default();
+            let is_sibling = items(&pod["metadata"]["ownerReferences"])
+                .any(|owner| owner["uid"].as_str() == of.owner.as_deref());
+            if is_sibling && pod["metadata"]["deletionTimestamp"].is_null() {
+                count.pods += 1;
+                count.ready += items(&pod["status"]["conditions"])
+                    .filter(|c| c["type"] == "Ready" && c["status"] == "True")
+                    .count();
+            }
+        };
+        Collection::pods(Some(&of.namespace), Some(&of.account))
+            .list(&self.tracker.cluster.client, each)
+            .await?;
+        Ok(count)
     }
 }
 
@@ -107,56 +119,4 @@ async fn evict(tracker: &Tracker, uid: &str, drifted: &Drifted) -> anyhow::Resul
     });
     api::post(&cluster.client, &format!("{path}/eviction"), &eviction).await?;
     Ok(true)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::decision::drift::{Drift, Kind};
-
-    fn pods(all: &[(&str, Option<&str>, Kind, &str)]) -> HashMap<String, Drifted> {
-        let pod = |(uid, owner, kind, asked): &(&str, Option<&str>, Kind, &str)| {
-            let (text, drift) =
-                (String::new, Drift { kind: *kind, asked: asked.to_string(), message: String::new() });
-            let owner = owner.map(Into::into);
-            (
-                uid.to_string(),
-                Drifted { namespace: text(), name: text(), account: text(), owner, drift, reported: true },
-            )
-        };
-        all.iter().map(pod).collect()
-    }
-
-    fn next(rounds: &mut Rounds, all: &[(&str, Option<&str>, Kind, &str)]) -> Option<String> {
-        rounds.next(&pods(all), Instant::now()).map(|(uid, _)| uid)
-    }
-
-    #[test]
-    fn only_pods_that_a_controller_will_improve_are_evicted() {
-        let all = [
-            ("bare", None, Kind::Missing, "a"),
-            ("foreign", Some("x"), Kind::Foreign, "a"),
-            ("bad", Some("y"), Kind::Unusable, ""),
-        ];
-        assert_eq!(next(&mut Rounds::default(), &all), None);
-    }
-
-    #[test]
-    fn a_replacement_that_drifts_too_ends_the_round_until_the_identity_changes() {
-        let mut rounds = Rounds::default();
-        let pod = |uid, asked| (uid, Some("owner"), Kind::Missing, asked);
-        assert!(next(&mut rounds, &[pod("1", "a"), pod("2", "a")]).is_some());
-        assert_eq!(next(&mut rounds, &[]), None);
-        assert_eq!(next(&mut rounds, &[pod("2", "a"), pod("3", "a")]), None);
-        assert_eq!(next(&mut rounds, &[pod("3", "b")]).as_deref(), Some("3"));
-    }
-
-    #[test]
-    fn owners_take_turns() {
-        let (mut rounds, all) = (
-            Rounds::default(),
-            [("1", Some("x"), Kind::Outdated, "a"), ("2", Some("y"), Kind::Outdated, "a")],
-        );
-        assert_ne!(next(&mut rounds, &all), next(&mut rounds, &all));
-    }
 }

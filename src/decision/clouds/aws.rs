@@ -13,7 +13,7 @@ use crate::decision::{
     keys::{Key, POD_IDENTITY_LABEL},
     pod::Pod,
     sources::{Found, Origin, Sources},
-    values::{Audience, Region, Switch, quoted},
+    values::{Audience, Region, Switch},
 };
 
 pub const ROLE: &str = "AWS_ROLE_ARN";
@@ -199,12 +199,9 @@ impl Identity for Aws {
     }
 
     fn caution(&self, container: &Bare<'_>) -> Option<String> {
-        if container.sets(STATIC_KEY) {
-            return Some(format!("sets {STATIC_KEY}, which AWS SDKs prefer to the pod's identity"));
-        }
-        let role = self.role()?;
-        let own = container.value(ROLE).filter(|own| !own.is_empty() && *own != escape(role))?;
-        Some(format!("sets {ROLE} to {}, which wins over {role}", quoted(own)))
+        container
+            .sets(STATIC_KEY)
+            .then(|| format!("sets {STATIC_KEY}, which AWS SDKs prefer to the pod's identity"))
     }
 
     fn defaults(&self) -> Option<ConfigMap> {

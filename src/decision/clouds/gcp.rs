@@ -1,11 +1,13 @@
 //! Google Cloud: fleet pools, self-managed pools and plain Workload Identity Federation.
 
 pub mod adc;
+mod federation;
 pub mod settings;
 pub mod sidecar;
 
+pub use federation::{Federation, MEMBERSHIP, MEMBERSHIPS, Membership};
 use serde::{Deserialize, Serialize};
-use settings::{Email, IdentityProvider, Lifetime, Pool, Provider, Settings};
+use settings::{Email, Lifetime, Provider, Settings};
 
 use super::Facts;
 use crate::decision::{
@@ -16,7 +18,7 @@ use crate::decision::{
     pod::Pod,
     record::Record,
     sources::{Found, Sources},
-    values::{Audience, DnsName, Expected, Seconds, Switch, optional},
+    values::{Audience, DnsName, Expected, Seconds, Switch},
 };
 
 pub const CREDENTIALS: &str = "GOOGLE_APPLICATION_CREDENTIALS";
@@ -25,94 +27,6 @@ pub const MOUNT_PATH: &str = "/var/run/secrets/tokens/gcp-ksa";
 const TOKEN: &str = "token";
 const PROJECT: &str = "GOOGLE_CLOUD_PROJECT";
 const CLI_PROJECT: &str = "CLOUDSDK_CORE_PROJECT";
-
-pub const MEMBERSHIPS: &str = "/apis/hub.gke.io/v1/memberships";
-pub const MEMBERSHIP: &str = "membership";
-
-/// The `spec` of a fleet member's Membership object.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Membership {
-    #[serde(deserialize_with = "optional")]
-    workload_identity_pool: Option<Pool>,
-    #[serde(deserialize_with = "optional")]
-    identity_provider: Option<IdentityProvider>,
-    #[serde(deserialize_with = "optional")]
-    scope_tenancy_identity_provider: Option<IdentityProvider>,
-}
-
-/// How Google comes to trust the cluster's tokens.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Federation {
-    Fleet { pool: Pool, provider: IdentityProvider, self_managed: bool },
-    Plain(Provider),
-}
-
-impl Federation {
-    /// The one for a namespace. Only config chooses a pool.
-    pub fn find(
-        settings: &Settings,
-        facts: &Facts,
-        namespace: &str,
-        chosen: Option<&Provider>,
-    ) -> Result<Self, &'static str> {
-        const NO_MEMBERSHIP: &str = "gcp.fromMembership is set, but no Membership named \"membership\" gives the pool and the identity provider";
-        let membership = facts.membership.clone().filter(|_| settings.from_membership).unwrap_or_default();
-        let team = settings.team_pool(namespace);
-        if let Some(provider) = chosen.or(settings.provider.as_ref().filter(|_| team.is_none())) {
-            return Ok(Self::Plain(provider.clone()));
-        }
-        let (pool, provider) = match team {
-            Some(team) => (
-                Some(team.pool.clone()),
-                team.identity_provider.clone().or(membership.scope_tenancy_identity_provider),
-            ),
-            None => (
-                settings.pool.clone().or(membership.workload_identity_pool),
-                settings.identity_provider.clone().or(membership.identity_provider),
-            ),
-        };
-        match pool.zip(provider) {
-            Some((pool, provider)) => Ok(Self::Fleet { pool, provider, self_managed: team.is_some() }),
-            None if settings.from_membership => Err(NO_MEMBERSHIP),
-            None => Err(
-                "Google is not configured. Set gcp.pool and gcp.identityProvider, or gcp.provider, in podvisa's config",
-            ),
-        }
-    }
-
-    /// The audience that the SDK sends to STS, which is not the token's.
-    pub fn sts_audience(&self) -> String {
-        match self {
-            Self::Fleet { pool, provider, .. } => format!("identitynamespace:{pool}:{provider}"),
-            Self::Plain(provider) => format!("//iam.googleapis.com/{}", provider.resource()),
-        }
-    }
-
-    /// `iam.googleapis.com/projects/…/workloadIdentityPools/…`, which every principal starts with.
-    pub fn pool_resource(&self, fleet_project_number: &str) -> String {
-        match self {
-            Self::Fleet { pool, .. } if pool.starts_with("projects/") => format!("iam.googleapis.com/{pool}"),
-            Self::Fleet { pool, .. } => {
-                format!(
-                    "iam.googleapis.com/projects/{fleet_project_number}/locations/global/workloadIdentityPools/{pool}"
-                )
-            }
-            Self::Plain(provider) => {
-                let pool = provider.resource().rsplitn(3, '/').last().unwrap_or_default();
-                format!("iam.googleapis.com/{pool}")
-            }
-        }
-    }
-
-    /// Google's name for a ServiceAccount. A plain provider is taken to map `assertion.sub`.
-    pub fn subject(&self, namespace: &str, name: &str) -> String {
-        match self {
-            Self::Fleet { .. } => format!("ns/{namespace}/sa/{name}"),
-            Self::Plain(_) => crate::issuer::subject(namespace, name),
-        }
-    }
-}
 
 /// What annotations may choose about the credential file. With the config, it yields the file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,10 +79,14 @@ impl std::str::FromStr for Mode {
     }
 }
 
+/// On GKE the node's metadata server acts on this key, and a file would take its place.
+fn gke_account<'s>(sources: &'s Sources<'_>) -> Option<Found<'s>> {
+    sources.find(Key::GkeAccount).filter(|_| sources.config.gcp.covers(sources.account.namespace))
+}
+
 /// The nearest annotation that asks for Google, unless an opt-out is at least as near.
 fn request<'s>(sources: &'s Sources<'_>) -> Result<Option<Found<'s>>, Refusal> {
-    // On GKE the node's metadata server acts on this key, and a file would take its place.
-    let gke = sources.find(Key::GkeAccount).filter(|_| sources.config.gcp.covers(sources.account.namespace));
+    let gke = gke_account(sources);
     let others = [Key::PfnetProvider, Key::PfnetAccount, Key::GcpConfigMap].map(|key| sources.find(key));
     let implied = others.into_iter().chain([gke]).flatten().max_by_key(|found| found.origin);
     match sources.find(Key::Gcp) {
@@ -181,7 +99,7 @@ fn request<'s>(sources: &'s Sources<'_>) -> Result<Option<Found<'s>>, Refusal> {
 
 fn choices(sources: &Sources<'_>) -> Result<Choices, Refusal> {
     let provider: Option<Provider> = sources.identity(Key::PfnetProvider)?;
-    let gke = sources.find(Key::GkeAccount).filter(|_| sources.config.gcp.covers(sources.account.namespace));
+    let gke = gke_account(sources);
     let email = match (gke, sources.find(Key::PfnetAccount)) {
         (Some(gke), Some(pfnet)) if gke.origin == pfnet.origin && gke.value != pfnet.value => {
             let other = pfnet.key.name(sources.config);
@@ -334,10 +252,12 @@ impl Identity for Gcp {
 
     fn stands_aside(&self, container: &Bare<'_>, grant: &Grant) -> bool {
         let ours = |name: &str| grant.pointer().filter(|pointer| pointer.name == name);
-        POINTERS.iter().any(|name| match ours(name) {
-            Some(pointer) => container.overrides(pointer).is_some(),
-            None => container.sets(name),
-        })
+        // The init container of pfnet's webhook makes its own file.
+        container.sets("GCP_WORKLOAD_IDENTITY_PROVIDER")
+            || POINTERS.iter().any(|name| match ours(name) {
+                Some(pointer) => container.overrides(pointer).is_some(),
+                None => container.sets(name),
+            })
     }
 
     fn defaults(&self) -> Option<ConfigMap> {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path};
 use super::{Mount, volume::TokenVolume};
 use crate::decision::{
     grant::{Bare, Layout},
-    pod::{Pod, Volume},
+    pod::{self, Pod, Volume},
     record::Owned,
 };
 
@@ -32,11 +32,8 @@ impl<'a> Volumes<'a> {
             .is_some_and(|volume| volume.tokens().any(|t| &*t.audience == audience && &*t.path == path))
     }
 
-    pub fn gives_a_token_to(&self, container: &Bare<'_>) -> bool {
-        container
-            .mounts
-            .iter()
-            .any(|mount| self.0.get(&*mount.name).is_some_and(|volume| volume.holds_a_token()))
+    pub fn has_token(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|volume| volume.holds_a_token())
     }
 
     /// The volume's name, and whether the pod already has a fitting one by that name.
@@ -98,8 +95,8 @@ impl<'a> Volumes<'a> {
     }
 }
 
-/// Whether one of the container's own mounts holds `file`.
-pub fn is_mounted(container: &Bare<'_>, file: &str) -> bool {
+/// The container's own mounts that hold `file`.
+pub fn holders<'a>(container: &'a Bare<'a>, file: &str) -> impl Iterator<Item = &'a pod::Mount<'a>> {
     let file = file.trim_start_matches("C:").replace('\\', "/");
-    container.mounts.iter().any(|mount| Path::new(&file).starts_with(&*mount.mount_path))
+    container.mounts.iter().copied().filter(move |mount| Path::new(&file).starts_with(&*mount.mount_path))
 }

@@ -68,19 +68,16 @@ impl TokenVolume {
 
     /// Whether a pod signs in as the same principal with `other`. Keys stand for their content.
     pub fn signs_in_like(&self, other: &Volume<'_>) -> bool {
-        let (kept, theirs) = (
-            !self.config_map.is_empty(),
-            other.config_maps().flat_map(|s| s.items.iter().map(move |i| (s, i))),
-        );
+        let theirs =
+            || other.config_maps().flat_map(|source| source.items.iter().map(move |item| (source, item)));
         let same_item = |(name, key, path): (&str, String, &str)| {
-            let mut theirs =
-                other.config_maps().flat_map(|source| source.items.iter().map(move |item| (source, item)));
-            theirs.any(|(source, item)| {
+            let kept = name == self.config_map;
+            theirs().any(|(source, item)| {
                 *item.key == key && &*item.path == path && (kept || &*source.name == name)
             })
         };
         other.tokens().any(|token| *token.audience == self.audience && *token.path == self.token_path)
-            && theirs.count() == self.items().count()
+            && theirs().count() == self.items().count()
             && self.items().all(same_item)
     }
 

@@ -13,9 +13,12 @@ fn is_role_arn(text: &str) -> bool {
     let parts: Vec<_> = text.splitn(6, ':').collect();
     let ["arn", partition, "iam", region, account, resource] = parts[..] else { return false };
     let name = resource.strip_prefix("role/").and_then(|path| path.rsplit('/').next());
-    // Ceph puts a tenant's name, or nothing, in the account's place. Other digits are a typo.
-    let account_fits =
-        if is_digits(account) { account.len() == 12 } else { account.is_empty() || is_made_of(account, "_") };
+    // Ceph puts a tenant's name, or nothing, in the account's place.
+    let account_fits = if account.starts_with(|c: char| c.is_ascii_digit()) {
+        is_digits(account) && account.len() == 12 && (region.is_empty() || !partition.starts_with("aws"))
+    } else {
+        account.is_empty() || (is_made_of(account, "_") && !account.contains("ACCOUNT"))
+    };
     is_word(text)
         && is_made_of(partition, "-")
         && (region.is_empty() || is_made_of(region, "-_"))

@@ -45,6 +45,12 @@ checked_text!(ProjectId, "a project ID such as my-project", |text| is_made_of(te
 checked_text!(ProjectNumber, "a project's number such as \"123456789012\"", is_digits);
 checked_text!(Image, "an image such as registry.example.com/podvisa:1.0.0", is_word);
 
+checked_text!(Quantity, "a quantity such as 100m or 32Mi", |text| {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    is_digits(&number.replacen('.', "", 1))
+        && ["", "m", "k", "M", "G", "Ki", "Mi", "Gi"].contains(&&text[number.len()..])
+});
+
 /// How long an impersonated token lasts. Google sets the bounds.
 pub type Lifetime = Seconds<600, 43_200>;
 
@@ -116,17 +122,18 @@ pub struct TeamPool {
 #[serde(deny_unknown_fields)]
 pub struct Resources {
     #[serde(default)]
-    requests: BTreeMap<String, String>,
+    requests: BTreeMap<String, Quantity>,
     #[serde(default)]
-    limits: BTreeMap<String, String>,
+    limits: BTreeMap<String, Quantity>,
 }
 
 pub const DEFAULT_UNIVERSE: &str = "googleapis.com";
 
 impl Default for Settings {
     fn default() -> Self {
-        let amounts =
-            |cpu: &str, memory: &str| [("cpu".into(), cpu.into()), ("memory".into(), memory.into())].into();
+        let amounts = |cpu: &str, memory: &str| {
+            [("cpu".into(), builtin(cpu)), ("memory".into(), builtin(memory))].into()
+        };
         Self {
             pool: None,
             identity_provider: None,

@@ -26,6 +26,11 @@ pub fn is_ours(container: &Container<'_>) -> bool {
     &*container.name == NAME && container.args.first().is_some_and(|verb| &**verb == "metadata")
 }
 
+/// Whether an argument of the sidecar decides who the pod is, rather than tunes.
+pub fn identifies(arg: &&str) -> bool {
+    arg.starts_with("--audience=") || arg.starts_with("--impersonate=")
+}
+
 #[derive(Debug)]
 pub struct Server {
     port: u16,
