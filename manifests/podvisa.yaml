@@ -376,20 +376,26 @@ spec:
         (object.spec.?initContainers.orValue([]) + object.spec.containers).filter(c,
         (size(variables.allowed) == 0 || c.name in variables.allowed) && !(c.name in variables.skipped) &&
         c.name != 'podvisa-metadata')
-    - name: hasToken
-      expression: >-
-        object.spec.?volumes.orValue([]).exists(v, v.?projected.?sources.orValue([]).exists(s,
-        s.?serviceAccountToken.?audience.orValue('') != ''))
     - name: role
       expression: >-
         (variables.identity.map(m, m[?"eks.amazonaws.com/role-arn"].orValue('').trim()).filter(v, v != '') + [''])[0]
+    # Unless a nearer source gives a role.
+    - name: podIdentity
+      expression: >-
+        !((variables.identity.map(m, m[?"podvisa.dev/aws-pod-identity"].orValue('').trim()).filter(v, v != '') + [''])[0].lowerAscii() in [''] + ['false', 'f', '0', 'no', 'off']) &&
+        ('podvisa.dev/aws-pod-identity' in variables.identity[0] || variables.identity[0][?'eks.amazonaws.com/role-arn'].orValue('').trim() == '')
+    - name: ownMode
+      expression: "variables.podIdentity ? ['AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE'] : ['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE']"
+    - name: otherMode
+      expression: "variables.podIdentity ? ['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE'] : ['AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']"
     - name: lacksAws
       expression: >-
-        (variables.role != '' || !((variables.identity.map(m, m[?"podvisa.dev/aws-pod-identity"].orValue('').trim()).filter(v, v != '') + [''])[0].lowerAscii() in [''] + ['false', 'f', '0', 'no', 'off'])) &&
-        ((variables.record != '' && variables.role != '' && !variables.role.contains('{') && !variables.record.contains(variables.role + '"')) && !variables.record.contains('EKS Pod Identity') ||
-        variables.containers.exists(c, !(c.name in variables.awsSkipped) && !(variables.hasToken &&
-        c.?env.orValue([]).filter(e, e.name in ['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE',
-        'AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']).size() >= 2)))
+        (variables.role != '' || variables.podIdentity) &&
+        (!variables.podIdentity && (variables.record != '' && variables.role != '' && !variables.role.contains('{') && !variables.record.contains(variables.role + '"')) ||
+        variables.containers.exists(c, !(c.name in variables.awsSkipped) &&
+        (["/var/run/secrets/eks.amazonaws.com/serviceaccount","/var/run/secrets/pods.eks.amazonaws.com/serviceaccount"].exists(p, c.?env.orValue([]).exists(e, e.?value.orValue('').startsWith(p)) && !c.?volumeMounts.orValue([]).exists(m, m.mountPath.replace('/./', '/').replace('//', '/').startsWith(p))) ||
+        !c.?env.orValue([]).exists(e, e.name in variables.otherMode) &&
+        !variables.ownMode.all(name, c.?env.orValue([]).exists(e, e.name == name)))))
     - name: gcpCovers
       expression: >-
         false
@@ -413,7 +419,8 @@ spec:
         size(variables.gcpVotes) > 0 && !(variables.gcpVotes[0] in ['false', 'f', '0', 'no', 'off']) &&
         ((variables.record != '' && variables.email != '' && !variables.email.contains('{') && !variables.record.contains(variables.email + '"')) ||
         variables.containers.exists(c, !(c.name in variables.gcpSkipped) &&
-        !c.?env.orValue([]).exists(e, e.name in ['GOOGLE_APPLICATION_CREDENTIALS', 'GCE_METADATA_HOST'])))
+        (["/var/run/secrets/tokens/gcp-ksa"].exists(p, c.?env.orValue([]).exists(e, e.?value.orValue('').startsWith(p)) && !c.?volumeMounts.orValue([]).exists(m, m.mountPath.replace('/./', '/').replace('//', '/').startsWith(p))) ||
+        !c.?env.orValue([]).exists(e, e.name in ['GOOGLE_APPLICATION_CREDENTIALS', 'GCE_METADATA_HOST', 'GCP_WORKLOAD_IDENTITY_PROVIDER']))))
     - name: lacksAzure
       expression: "false"
   validations:
@@ -427,118 +434,6 @@ spec:
       reason: Forbidden
       message: >-
         podvisa did not review this pod, which asks for a Google identity and would start without it. podvisa is down or cannot be reached.
-        Controllers retry by themselves. Check:
-        kubectl -n podvisa get pods -l app.kubernetes.io/name=podvisa
-    - expression: "!variables.lacksAzure"
-      reason: Forbidden
-      message: >-
-        podvisa did not review this pod, which asks for an Azure identity and would start without it. podvisa is down or cannot be reached.
-        Controllers retry by themselves. Check:
-        kubectl -n podvisa get pods -l app.kubernetes.io/name=podvisa
----
-# Holds even when the ServiceAccount is too new for the API server's cache. Google is left to the
-# policy above, since a ServiceAccount can opt out of it.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: podvisa-guard-pod
-  labels:
-    app.kubernetes.io/name: podvisa
-    app.kubernetes.io/instance: "podvisa"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-    objectSelector:
-      matchExpressions:
-        - {key: podvisa.dev/injected, operator: DoesNotExist}
-        - {key: eks.amazonaws.com/skip-pod-identity-webhook, operator: DoesNotExist}
-  matchConditions:
-    - name: not-a-mirror-pod
-      expression: object.spec.?serviceAccountName.orValue('') != ''
-    # A record is judged against the ServiceAccount, which may override a binding.
-    - name: no-record
-      expression: "!('podvisa.dev/identity' in object.metadata.?annotations.orValue({}))"
-  variables:
-    - name: account
-      expression: object.spec.?serviceAccountName.orValue('')
-    - name: bound
-      expression: >-
-        dyn({})
-    # Lists of annotations, the nearest first.
-    - name: identity
-      expression: "[dyn({}), variables.bound]"
-    - name: tuning
-      expression: "[dyn(object.metadata.?annotations.orValue({}))] + variables.identity"
-    - name: record
-      expression: variables.tuning[0][?'podvisa.dev/identity'].orValue('')
-    - name: allowed
-      expression: >-
-        (variables.tuning.map(m, m[?"podvisa.dev/containers"].orValue('').trim()).filter(v, v != '') + [''])[0].findAll('[^\\s,;"\'\\[\\]]+')
-    - name: awsSkipped
-      expression: >-
-        (variables.tuning.map(m, m[?"eks.amazonaws.com/skip-containers"].orValue('').trim()).filter(v, v != '') + [''])[0].findAll('[^\\s,;"\'\\[\\]]+')
-    - name: azureSkipped
-      expression: >-
-        (variables.tuning.map(m, m[?"azure.workload.identity/skip-containers"].orValue('').trim()).filter(v, v != '') + [''])[0].findAll('[^\\s,;"\'\\[\\]]+')
-    - name: gcpSkipped
-      expression: >-
-        (variables.tuning.map(m, m[?"cloud.google.com/skip-containers"].orValue('').trim()).filter(v, v != '') + [''])[0].findAll('[^\\s,;"\'\\[\\]]+')
-    - name: skipped
-      expression: >-
-        (variables.tuning.map(m, m[?"podvisa.dev/skip-containers"].orValue('').trim()).filter(v, v != '') + [''])[0].findAll('[^\\s,;"\'\\[\\]]+')
-    - name: containers
-      expression: >-
-        (object.spec.?initContainers.orValue([]) + object.spec.containers).filter(c,
-        (size(variables.allowed) == 0 || c.name in variables.allowed) && !(c.name in variables.skipped) &&
-        c.name != 'podvisa-metadata')
-    - name: hasToken
-      expression: >-
-        object.spec.?volumes.orValue([]).exists(v, v.?projected.?sources.orValue([]).exists(s,
-        s.?serviceAccountToken.?audience.orValue('') != ''))
-    - name: role
-      expression: >-
-        (variables.identity.map(m, m[?"eks.amazonaws.com/role-arn"].orValue('').trim()).filter(v, v != '') + [''])[0]
-    - name: lacksAws
-      expression: >-
-        (variables.role != '' || !((variables.identity.map(m, m[?"podvisa.dev/aws-pod-identity"].orValue('').trim()).filter(v, v != '') + [''])[0].lowerAscii() in [''] + ['false', 'f', '0', 'no', 'off'])) &&
-        ((variables.record != '' && variables.role != '' && !variables.role.contains('{') && !variables.record.contains(variables.role + '"')) && !variables.record.contains('EKS Pod Identity') ||
-        variables.containers.exists(c, !(c.name in variables.awsSkipped) && !(variables.hasToken &&
-        c.?env.orValue([]).filter(e, e.name in ['AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE',
-        'AWS_CONTAINER_CREDENTIALS_FULL_URI', 'AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE']).size() >= 2)))
-    - name: gcpCovers
-      expression: >-
-        false
-    # For each source, the nearest first: what its podvisa.dev/gcp says, else whether another key implies it.
-    - name: gcpVotes
-      expression: >-
-        [variables.identity[0],
-        dyn({'podvisa.dev/gcp': string(dyn(namespaceObject).metadata.?annotations[?'podvisa.dev/gcp'].orValue(''))}),
-        variables.identity[1]].map(m,
-        m[?'podvisa.dev/gcp'].orValue('').trim() != '' ? m['podvisa.dev/gcp'].trim().lowerAscii() :
-        (['cloud.google.com/workload-identity-provider', 'cloud.google.com/service-account-email', 'podvisa.dev/gcp-config-map'] +
-        (variables.gcpCovers ? ['iam.gke.io/gcp-service-account'] : [])).exists(k, m[?k].orValue('').trim() != '') ? 'true' : ''
-        ).filter(v, v != '')
-    - name: email
-      expression: >-
-        variables.record.contains('the account in ConfigMap') ? '' :
-        variables.identity[0][?'cloud.google.com/service-account-email'].orValue(
-        variables.gcpCovers ? variables.identity[0][?'iam.gke.io/gcp-service-account'].orValue('') : '').trim()
-    - name: lacksGcp
-      expression: >-
-        size(variables.gcpVotes) > 0 && !(variables.gcpVotes[0] in ['false', 'f', '0', 'no', 'off']) &&
-        ((variables.record != '' && variables.email != '' && !variables.email.contains('{') && !variables.record.contains(variables.email + '"')) ||
-        variables.containers.exists(c, !(c.name in variables.gcpSkipped) &&
-        !c.?env.orValue([]).exists(e, e.name in ['GOOGLE_APPLICATION_CREDENTIALS', 'GCE_METADATA_HOST'])))
-    - name: lacksAzure
-      expression: "false"
-  validations:
-    - expression: "!variables.lacksAws"
-      reason: Forbidden
-      message: >-
-        podvisa did not review this pod, which asks for an AWS identity and would start without it. podvisa is down or cannot be reached.
         Controllers retry by themselves. Check:
         kubectl -n podvisa get pods -l app.kubernetes.io/name=podvisa
     - expression: "!variables.lacksAzure"
@@ -603,38 +498,6 @@ spec:
   policyName: podvisa-guard
   validationActions: [Warn]
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
-  matchResources:
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: In, values: ["kube-system","podvisa"]}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: podvisa-guard-pod-deny
-  labels:
-    app.kubernetes.io/name: podvisa
-    app.kubernetes.io/instance: "podvisa"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  policyName: podvisa-guard-pod
-  validationActions: [Deny]
-  matchResources:
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system","podvisa"]}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: podvisa-guard-pod-warn
-  labels:
-    app.kubernetes.io/name: podvisa
-    app.kubernetes.io/instance: "podvisa"
-    app.kubernetes.io/version: "0.1.0"
-spec:
-  policyName: podvisa-guard-pod
-  validationActions: [Warn]
   matchResources:
     namespaceSelector:
       matchExpressions:

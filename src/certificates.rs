@@ -24,7 +24,10 @@ use crate::metrics::Metrics;
     reason = "ring lacks post-quantum key exchange, but builds statically with only a C compiler"
 )]
 pub fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // rustls puts P-384 first, which makes a handshake cost five times as much.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
 }
 
 /// The certificate that new connections get. It is swapped whole.

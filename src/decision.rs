@@ -22,7 +22,7 @@ use crate::config::Config;
 use clouds::{Facts, Identities};
 use config_map::ConfigMap;
 use keys::{Annotations, MIRROR_ANNOTATION, SKIP_LABEL};
-use patch::{Gap, Operation};
+use patch::{Gap, Patch};
 use plan::Plan;
 use pod::Pod;
 use record::Owned;
@@ -54,7 +54,7 @@ pub struct Context<'a> {
 #[derive(Debug)]
 pub struct Decision {
     pub identities: Identities,
-    pub patch: Vec<Operation>,
+    pub patch: Patch,
     /// What the patched pod reads from ConfigMaps that podvisa writes.
     pub config_maps: Vec<ConfigMap>,
     /// Whether the patched pod holds anything of podvisa's.

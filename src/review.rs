@@ -6,8 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::decision::{
-    keys::INJECTED_LABEL,
-    patch::Operation,
+    patch::Patch,
     pod::{List, Pod, Text},
 };
 
@@ -76,7 +75,9 @@ impl<'a, T: Deserialize<'a>> Review<'a, T> {
 /// The parser skips unknown fields without recursion, and would take any depth and any number.
 fn check_limits(json: &[u8]) -> Result<(), Error> {
     // Counting is many times faster than the scan, and clears nearly every real pod.
-    let opens = |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>());
+    let opens = |chunk: &[u8]| {
+        usize::from(chunk.iter().map(|byte| u8::from(matches!(byte, b'[' | b'{'))).sum::<u8>())
+    };
     if json.len() <= MOST_VALUES && json.chunks(128).map(opens).sum::<usize>() <= MOST_DEPTH {
         return Ok(());
     }
@@ -99,7 +100,7 @@ fn check_limits(json: &[u8]) -> Result<(), Error> {
 
 /// Takes podvisa's label out of `managedFields`. A label is listed there only if the client sent
 /// it, so one that stays listed tells the guard of a copied pod that podvisa has not seen.
-pub fn disown_label(text: &str) -> Vec<Operation> {
+pub fn disown_label(text: &str, patch: &mut Patch) {
     macro_rules! step {
         ($name:ident, $key:literal, $inner:ty) => {
             #[derive(Deserialize)]
@@ -122,15 +123,13 @@ pub fn disown_label(text: &str) -> Vec<Operation> {
         .unwrap_or_default();
     let lists_it =
         |entry: &Entry| entry.inner.as_ref().and_then(|f| f.inner.as_ref()?.inner.as_ref()?.inner).is_some();
-    let listed = entries.iter().enumerate().filter(|(_, entry)| lists_it(entry));
-    listed
-        .map(|(at, _)| {
-            Operation::remove_key(
-                &format!("managedFields/{at}/fieldsV1/f:metadata/f:labels"),
-                &format!("f:{INJECTED_LABEL}"),
-            )
-        })
-        .collect()
+    for (at, _) in entries.iter().enumerate().filter(|(_, entry)| lists_it(entry)) {
+        patch.set_key(
+            format_args!("managedFields/{at}/fieldsV1/f:metadata/f:labels"),
+            "f:podvisa.dev/injected",
+            None,
+        );
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -159,13 +158,13 @@ impl Outcome {
 pub struct Answer {
     pub outcome: Outcome,
     pub reason: String,
-    pub patch: Vec<Operation>,
+    pub patch: Patch,
     pub warnings: Vec<String>,
 }
 
 impl Answer {
     pub fn new(outcome: Outcome, reason: impl Into<String>) -> Self {
-        Self { outcome, reason: reason.into(), patch: Vec::new(), warnings: Vec::new() }
+        Self { outcome, reason: reason.into(), patch: Patch::default(), warnings: Vec::new() }
     }
 
     pub fn encode<T>(&self, review: &Review<'_, T>) -> Vec<u8> {
@@ -183,10 +182,6 @@ impl Answer {
             allowed: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
             status: Option<serde_json::Value>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            patch_type: Option<&'a str>,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            patch: Option<String>,
             #[serde(skip_serializing_if = "Vec::is_empty")]
             warnings: Vec<String>,
             audit_annotations: Audit<'a>,
@@ -199,15 +194,13 @@ impl Answer {
 
         let allowed = self.outcome != Outcome::Refused;
         let message = || format!("podvisa: {}", self.reason);
-        let patch = (!self.patch.is_empty()).then(|| BASE64_STANDARD.encode(to_json(&self.patch, 4096)));
-        let size = 512 + patch.as_ref().map_or(0, String::len);
+
         let response = Response {
             uid: &review.request.uid,
             allowed,
             status: (!allowed)
                 .then(|| serde_json::json!({"code": 403, "reason": "Forbidden", "message": message()})),
-            patch_type: patch.as_ref().map(|_| "JSONPatch"),
-            patch,
+
             // The API server drops a warning that holds a control character, and may cut at 256.
             warnings: (self.warnings.iter())
                 .map(|warning| {
@@ -216,13 +209,16 @@ impl Answer {
                 .collect(),
             audit_annotations: Audit { outcome: self.outcome.name(), reason: &self.reason },
         };
-        to_json(&Envelope { api_version: review.api_version, kind: "AdmissionReview", response }, size)
+        let envelope = Envelope { api_version: review.api_version, kind: "AdmissionReview", response };
+        let mut json = serde_json::to_string(&envelope).unwrap_or_default();
+        // Base64 needs no escaping, and to search it for some is a twentieth of a review's cost.
+        if !self.patch.is_empty() {
+            json.truncate(json.len().saturating_sub("}}".len()));
+            json.reserve(64 + self.patch.json().len() * 4 / 3);
+            json.push_str(r#","patchType":"JSONPatch","patch":""#);
+            BASE64_STANDARD.encode_string(self.patch.json(), &mut json);
+            json.push_str(r#""}}"#);
+        }
+        json.into()
     }
-}
-
-fn to_json(value: &impl Serialize, capacity: usize) -> Vec<u8> {
-    let mut json = Vec::with_capacity(capacity);
-    // Strings and lists written to memory: this cannot fail.
-    let _ = serde_json::to_writer(&mut json, value);
-    json
 }

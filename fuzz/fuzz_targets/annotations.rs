@@ -3,7 +3,7 @@
 
 mod world;
 
-use podvisa::decision::{keys::Annotations, patch};
+use podvisa::decision::keys::Annotations;
 use serde_json::{Value, json};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "app"}]}});
     let decide = |pod: &Value| world::decide(&account, &serde_json::from_str(&pod.to_string()).unwrap());
     if let Some(decision) = decide(&pod) {
-        patch::apply(&mut pod, &decision.patch).unwrap();
+        decision.patch.apply(&mut pod).unwrap();
         assert!(decide(&pod).unwrap().patch.is_empty());
     }
 });

@@ -10,7 +10,7 @@ use podvisa::{
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(review) = Review::<Pod<'_>>::parse(text) else { return };
-    review::disown_label(text);
+    review::disown_label(text, &mut Default::default());
     let account =
         [(Key::AwsRole, "arn:aws:iam::111122223333:role/app"), (Key::Gcp, "true")].into_iter().collect();
     if let Some(decision) = review.request.object.as_ref().and_then(|pod| world::decide(&account, pod)) {

@@ -6,7 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,7 @@ impl Authority {
             params(&format!("podvisa CA {}", now.as_second()), &[], now, now.checked_add(lifetime)?)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let certificate = params.self_signed(&key)?.pem();
         Self { certificate, key: key.serialize_pem(), made: now, expires: now }.checked()
     }
@@ -78,7 +78,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok((params.signed_by(&key, &issuer)?.der().clone(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
     }
 }
@@ -115,7 +115,8 @@ mod tests {
 
         let [read] = &decode(stored.as_bytes()).unwrap()[..] else { panic!("expected one authority") };
         assert_eq!((read.made.as_second(), read.expires.as_second()), (1_800_000_000, 1_800_001_000));
-        let (leaf, _) = read.sign(&["podvisa.podvisa.svc".into()], read.made, read.expires).unwrap();
+        let (leaf, key) = read.sign(&["podvisa.podvisa.svc".into()], read.made, read.expires).unwrap();
+        assert_eq!(KeyPair::try_from(&key).unwrap().algorithm(), &PKCS_ECDSA_P256_SHA256);
         assert_eq!(super::super::validity(&leaf).unwrap(), (read.made - BACKDATE, read.expires));
     }
 

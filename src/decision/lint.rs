@@ -85,13 +85,21 @@ pub fn workload(config: &Config, own: &Metadata<'_>, template: &Metadata<'_>) ->
 /// The key that `name` is probably a slip for.
 pub fn intended(config: &Config, name: &str) -> Option<String> {
     let (prefix, suffix) = name.rsplit_once('/').unwrap_or(("", name));
-    let same_family = |key: &&Key| {
-        let real = key.family().prefix(config);
+    let is_near = |family: &Family| {
+        let (typed, real) = (prefix.as_bytes(), family.prefix(config));
+        let (same_start, same_end) = (
+            typed.first_chunk::<3>() == real.as_bytes().first_chunk(),
+            typed.last_chunk::<3>() == real.as_bytes().last_chunk(),
+        );
         // iam.amazonaws.com is three edits from eks.amazonaws.com, and another tool's.
-        let slips = if prefix.get(..3) == real.get(..3) { 3 } else { 2 };
-        prefix.len().abs_diff(real.len()) <= slips
+        let slips = if same_start { 3 } else { 2 };
+        // Every annotation of every pod comes here, so the cheap tests go first.
+        (same_start || same_end)
+            && typed.len().abs_diff(real.len()) <= slips
             && strsim::osa_distance(&prefix.to_lowercase(), real) <= slips
     };
+    let near = Family::ALL.into_iter().find(is_near)?;
+    let same_family = |key: &&Key| key.family() == near;
     let bare = |text: &str| text.replace(['-', '_', '.'], "").to_lowercase();
     let family: Vec<_> = Key::ALL.iter().filter(same_family).collect();
     let close = nearest(suffix, family.iter().map(|key| key.suffix()));
@@ -102,7 +110,7 @@ pub fn intended(config: &Config, name: &str) -> Option<String> {
     let related = |key: &&Key| {
         let (typed, real) = (bare(suffix), bare(key.suffix()));
         let part = typed.len() >= 4 && (real.contains(&typed) || typed.contains(&real));
-        (same_family(key) && part) || (prefix == Family::Podvisa.prefix(config) && typed == real)
+        (same_family(key) && part) || (near == Family::Podvisa && typed == real)
     };
     in_family.copied().or_else(|| main.iter().find(related)).map(|key| key.name(config))
 }

@@ -1,11 +1,11 @@
 //! The difference between what podvisa put into a pod and what the plan wants there.
 
-mod operation;
+mod text;
 
-use operation::{End, edit_list, edit_map};
-pub use operation::{Operation, apply};
 use serde::Serialize;
 use serde_json::json;
+use text::End;
+pub use text::Patch;
 
 use super::{
     Target,
@@ -32,7 +32,7 @@ struct Builder<'a> {
     plan: &'a Plan,
     pod: &'a Pod<'a>,
     owned: &'a Owned<'a>,
-    patch: Vec<Operation>,
+    patch: Patch,
     gap: Option<Gap>,
 }
 
@@ -42,8 +42,8 @@ pub fn build<'a>(
     pod: &'a Pod<'a>,
     owned: &'a Owned<'a>,
     target: Target,
-) -> (Vec<Operation>, Option<Gap>) {
-    let mut builder = Builder { plan, pod, owned, patch: Vec::new(), gap: None };
+) -> (Patch, Option<Gap>) {
+    let mut builder = Builder { plan, pod, owned, patch: Patch::default(), gap: None };
     builder.metadata(sources, target);
     let lists = [("initContainers", &pod.spec.init_containers), ("containers", &pod.spec.containers)];
     let places =
@@ -98,11 +98,11 @@ impl Builder<'_> {
             annotations = annotations.map(|(key, _)| (key, None));
         }
 
-        edit_map(&mut self.patch, "labels", &metadata.labels, &labels);
-        edit_map(&mut self.patch, "annotations", &metadata.annotations, &annotations);
-        if !metadata.is_present && !self.patch.is_empty() {
-            self.patch.insert(0, Operation::add("/metadata".into(), &json!({})));
+        if !metadata.is_present && (record.is_some() || !labels.is_empty()) {
+            self.patch.add("/metadata", &json!({}));
         }
+        self.patch.edit_map("labels", &metadata.labels, &labels);
+        self.patch.edit_map("annotations", &metadata.annotations, &annotations);
     }
 
     fn container(&mut self, list: &str, at: usize, container: &Container<'_>, wanted: &ContainerPlan) {
@@ -123,14 +123,7 @@ impl Builder<'_> {
             .collect();
         self.note(Gap::Outdated, stale.iter().any(|at| clouds::identifies(&env[*at].name).is_some()));
         self.note(Gap::Missing, fresh.iter().any(|variable| clouds::identifies(variable.name).is_some()));
-        edit_list(
-            &mut self.patch,
-            format_args!("/spec/{list}/{at}/env"),
-            env.len(),
-            &stale,
-            &fresh,
-            End::Front,
-        );
+        self.patch.edit_list(format_args!("/spec/{list}/{at}/env"), env.len(), &stale, &fresh, End::Front);
 
         // First, since the last source wins.
         let sources = &container.env_from;
@@ -142,8 +135,7 @@ impl Builder<'_> {
         let fresh = wanted.env_from.iter().filter(|name| !names.contains(&Some(name)));
         let fresh: Vec<_> =
             fresh.map(|name| json!({"configMapRef": {"name": name, "optional": true}})).collect();
-        edit_list(
-            &mut self.patch,
+        self.patch.edit_list(
             format_args!("/spec/{list}/{at}/envFrom"),
             sources.len(),
             &stale,
@@ -164,8 +156,7 @@ impl Builder<'_> {
         let fresh: Vec<_> = fresh
             .map(|mount| Mount { name: &mount.volume, mount_path: &mount.path, read_only: true })
             .collect();
-        edit_list(
-            &mut self.patch,
+        self.patch.edit_list(
             format_args!("/spec/{list}/{at}/volumeMounts"),
             mounts.len(),
             &stale,
@@ -196,7 +187,7 @@ impl Builder<'_> {
             spec.volumes.iter().enumerate().any(|(at, v)| &*v.name == name && !stale.contains(&at))
         };
         let fresh: Vec<_> = plan.volumes.iter().filter(|volume| !is_there(&volume.name)).collect();
-        edit_list(&mut self.patch, "/spec/volumes", spec.volumes.len(), &stale, &fresh, End::Back);
+        self.patch.edit_list("/spec/volumes", spec.volumes.len(), &stale, &fresh, End::Back);
     }
 
     fn sidecar(&mut self) {
@@ -224,8 +215,7 @@ impl Builder<'_> {
             self.note(Gap::Outdated, present.is_some());
             self.note(Gap::Missing, wanted.is_some());
         }
-        edit_list(
-            &mut self.patch,
+        self.patch.edit_list(
             "/spec/initContainers",
             containers.len(),
             present.as_slice(),
@@ -247,9 +237,9 @@ impl Builder<'_> {
             let stale = present.filter(|_| !wanted && owned.also(name));
             let fresh = (wanted && present.is_none()).then(item);
             if fresh.is_some() && name == sidecar::SYSCTL && spec.security_context.is_none() {
-                self.patch.push(Operation::add("/spec/securityContext".into(), &json!({})));
+                self.patch.add("/spec/securityContext", &json!({}));
             }
-            edit_list(&mut self.patch, path, length, stale.as_slice(), fresh.as_slice(), End::Back);
+            self.patch.edit_list(path, length, stale.as_slice(), fresh.as_slice(), End::Back);
         };
         let alias = spec
             .host_aliases

@@ -11,7 +11,7 @@ use crate::{
         self, Decision, Target,
         clouds::Facts,
         keys::{AZURE_LABEL, Key},
-        lint, patch,
+        lint,
         pod::Pod,
         record::Record,
     },
@@ -113,8 +113,7 @@ impl Injector<'_> {
                 self.outcome.objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": config_map.data}));
             }
         }
-        let patched =
-            object.value.pointer_mut(pointer).map(|template| patch::apply(template, &decision.patch));
+        let patched = object.value.pointer_mut(pointer).map(|template| decision.patch.apply(template));
         patched.transpose().map_err(|error| object.error(error))?;
         Ok(warnings)
     }

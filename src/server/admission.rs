@@ -23,7 +23,6 @@ use crate::{
         config_map::{ADC, NAMES},
         keys::{Annotations, INJECTED_LABEL},
         lint,
-        patch::Operation,
         pod::{Pod, Workload},
         sources::Account,
     },
@@ -121,7 +120,7 @@ impl Admission {
             Ok(mut decision) => {
                 clouds.extend(decision.identities.iter().map(|identity| identity.cloud()));
                 if labelled {
-                    decision.patch.extend(review::disown_label(text));
+                    review::disown_label(text, &mut decision.patch);
                 }
                 let outcome = if decision.injected { Outcome::Injected } else { Outcome::Unchanged };
                 Answer {
@@ -132,11 +131,11 @@ impl Admission {
                 }
             }
             // The guard skips labelled pods, so the label must go for it to decide.
-            Err(answer) if answer.outcome == Outcome::NoVerdict && labelled => Answer {
-                patch: vec![Operation::remove_key("labels", INJECTED_LABEL)],
-                warnings: vec![answer.reason.clone()],
-                ..answer
-            },
+            Err(mut answer) if answer.outcome == Outcome::NoVerdict && labelled => {
+                answer.patch.set_key("labels", INJECTED_LABEL, None);
+                answer.warnings.push(answer.reason.clone());
+                answer
+            }
             Err(answer) => answer,
         };
 

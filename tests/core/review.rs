@@ -1,6 +1,6 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use podvisa::{
-    decision::{patch::Operation, pod::Pod},
+    decision::{patch::Patch, pod::Pod},
     review::{Answer, MOST_DEPTH, Outcome, Review},
 };
 use serde_json::{Value, json};
@@ -13,7 +13,8 @@ fn review(version: &str, object: &str) -> String {
 fn the_answer_echoes_the_version_and_holds_a_base64_patch() {
     for version in ["v1", "v1beta1"] {
         let text = review(version, "{}");
-        let patch = vec![Operation::add("/a".into(), &1)];
+        let mut patch = Patch::default();
+        patch.add("/a", &1);
         let answer = Answer {
             patch,
             warnings: vec![format!("a\n{}", "é".repeat(300))],

@@ -19,7 +19,7 @@ pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 pub fn check(world: &World, before: &Value) {
     for target in [Target::Cluster { seed: 1234 }, Target::Manifest] {
         let Ok((decision, after)) = world.review(before, target) else { return };
-        for operation in serde_json::to_value(&decision.patch).unwrap().as_array().unwrap() {
+        for operation in serde_json::from_slice::<Vec<Value>>(decision.patch.json()).unwrap() {
             assert_eq!(operation["op"], "add");
             assert!(
                 !operation["path"]

@@ -8,7 +8,7 @@ use std::{
 use podvisa::{
     config::Config,
     decision::{
-        self, Context, Decision, Refusal, Target, clouds::Facts, keys::Annotations, patch, pod::Pod,
+        self, Context, Decision, Refusal, Target, clouds::Facts, keys::Annotations, pod::Pod,
         sources::Account,
     },
 };
@@ -72,7 +72,7 @@ impl World {
     pub fn review(&self, pod: &Value, target: Target) -> Result<(Decision, Value), Refusal> {
         let decision = decision::decide(self.context(), &Pod::deserialize(pod).unwrap(), target)?;
         let mut patched = pod.clone();
-        patch::apply(&mut patched, &decision.patch).unwrap();
+        decision.patch.apply(&mut patched).unwrap();
         Ok((decision, patched))
     }
 
