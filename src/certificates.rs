@@ -25,8 +25,8 @@ use crate::metrics::Metrics;
 )]
 pub fn provider() -> rustls::crypto::CryptoProvider {
     use rustls::crypto::ring::{default_provider, kx_group};
-    // rustls puts P-384 first, which makes a handshake cost five times as much.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // rustls takes P-384 whenever a peer prefers it, and it costs many times as much. TLS 1.3 requires P-256.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
 }
 

@@ -129,41 +129,36 @@ class Bench:
         )
         bearer = f"authorization: Bearer {cluster.token('bench', 'a0')}"
         large = {**POD, "metadata": {"generateName": "app-", "labels": POD["metadata"]["labels"]}}
-        setups = {
-            "no webhook": None,
-            "cached": {"config": {"lookup": "cached"}},
-            "default": {},
-            "default, guard off": {"guard": {"enabled": False}},
-        }
-        medians = {}
-        for _ in range(5):
-            for name, values in setups.items():
-                if values is None:
-                    cluster.helm("uninstall", "podvisa", "-n", "podvisa", "--ignore-not-found")
-                else:
-                    self.release.run(values)
-                time.sleep(1.5)
-                for size, thing in [("small pod", pod()), ("10 KB pod", large)]:
-                    assert ("AWS_ROLE_ARN" in env_of(cluster.create("bench", thing, dry_run=True).must())) == (
-                        values is not None
-                    )
-                    log.unlink(missing_ok=True)
-                    self.h2load(
-                        f"{cluster.url}/api/v1/namespaces/bench/pods?dryRun=All",
-                        json.dumps(thing),
-                        "-n500",
-                        "-H",
-                        bearer,
-                        f"--log-file={log}",
-                    )
-                    times = [int(line.split()[2]) / 1000 for line in log.read_text().splitlines()[100:]]
-                    medians.setdefault(size, {}).setdefault(name, []).append(statistics.median(times))
-        for size, by_setup in medians.items():
-            middle = {name: statistics.median(times) for name, times in by_setup.items()}
-            print(
-                f"dry-run create, {size}:",
-                ", ".join(f"{n} {m:.2f} ms ({m / middle['no webhook']:.2f}x)" for n, m in middle.items()),
-            )
+        cluster.account("bench", name="plain")
+
+        def median_ms(thing):
+            log.unlink(missing_ok=True)
+            url = f"{cluster.url}/api/v1/namespaces/bench/pods?dryRun=All"
+            self.h2load(url, json.dumps(thing), "-n60", "-H", bearer, f"--log-file={log}")
+            return statistics.median(int(line.split()[2]) / 1000 for line in log.read_text().splitlines()[10:])
+
+        for name, values, account in [
+            ("cached, a pod that gets only the label", {"config": {"lookup": "cached"}}, "plain"),
+            ("cached", {"config": {"lookup": "cached"}}, "app"),
+            ("default", {}, "app"),
+            ("default, guard off", {"guard": {"enabled": False}}, "app"),
+        ]:
+            self.release.run(values)
+            time.sleep(1.5)
+            for size, thing in [("small", pod()), ("10 KB", large)]:
+                thing = {**thing, "spec": {**thing["spec"], "serviceAccountName": account, "serviceAccount": account}}
+                assert ("AWS_ROLE_ARN" in env_of(cluster.create("bench", thing, dry_run=True).must())) == (
+                    account == "app"
+                )
+                # The skip label keeps a pod from the webhook and the guard. Short turns cancel the machine's drift.
+                skipped = {
+                    **thing,
+                    "metadata": {**thing["metadata"], "labels": {"eks.amazonaws.com/skip-pod-identity-webhook": ""}},
+                }
+                turns = [(median_ms(skipped), median_ms(thing)) for _ in range(15)]
+                without, served = (statistics.median(column) for column in zip(*turns, strict=True))
+                ratio = statistics.median(served / without for without, served in turns)
+                print(f"dry-run create, {name}, {size}: {served:.2f} ms against {without:.2f} ms ({ratio:.2f}x)")
 
     def scale(self):
         cluster, release = self.cluster, self.release
@@ -220,6 +215,11 @@ class Bench:
         )
 
     def sidecar(self):
+        self.release.stop()
+        # How much of a file the kernel maps for each touched page depends on how the file got into its cache.
+        with BINARY.open() as binary:
+            os.fsync(binary.fileno())
+            os.posix_fadvise(binary.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         clouds, (sts_audience, audience) = Clouds(self.cluster, self.folder), fleet()
         clouds.trust_google(sts_audience, audience, subject("bench", "app"))
         (self.folder / "token").write_text(self.cluster.token("bench", "app", audience))
@@ -235,7 +235,9 @@ class Bench:
         while socket.socket().connect_ex(("127.0.0.1", 16321)):
             time.sleep(0.0005)
 
-        def get(path="/computeMetadata/v1/instance/service-accounts/default/token", connection=None):
+        token = "/computeMetadata/v1/instance/service-accounts/default/token"
+
+        def get(path=token, connection=None):
             connection, began = connection or http.client.HTTPConnection("127.0.0.1:16321"), time.monotonic()
             connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
             response = connection.getresponse()
@@ -243,13 +245,16 @@ class Bench:
             return (time.monotonic() - began) * 1000
 
         get("/")
-        ready, clouds.delay = (time.monotonic() - began) * 1000, 0.2
-        with ThreadPoolExecutor(100) as pool:
-            list(pool.map(lambda _: get(), range(100)))
+        ready = (time.monotonic() - began) * 1000
+        get()
         connection = http.client.HTTPConnection("127.0.0.1:16321")
         times = sorted(get(connection=connection) for _ in range(2000))
-        print(f"sidecar: ready in {ready:.0f} ms; {len(clouds.calls)} exchange for 100 first requests;", end=" ")
-        print(f"cached token median {times[1000]:.2f} ms, p99 {times[1980]:.2f} ms; peak {memory(process):.1f} MiB")
+        print(f"sidecar: ready in {ready:.0f} ms; cached token median {times[1000]:.2f} ms, p99 {times[1980]:.2f} ms")
+        print(f"sidecar: {memory(process):.1f} MiB resident, {memory(process, 'RssAnon'):.1f} of it private")
+        clouds.delay, clouds.calls = 0.2, []
+        with ThreadPoolExecutor(100) as pool:
+            list(pool.map(lambda _: get(f"{token}?scopes=new"), range(100)))
+        print(f"sidecar: {len(clouds.calls)} exchange for 100 first requests at once; peak {memory(process):.1f} MiB")
         process.kill()
 
     def soak(self):

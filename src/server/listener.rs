@@ -103,7 +103,20 @@ impl Server {
 
     async fn greet(self, stream: TcpStream, connection: Arc<Connection>, watcher: Watcher) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.converse(stream, connection, watcher).await };
+        match self.tls.clone() {
+            // Boxed, or every plain connection would carry room for a TLS session.
+            Some(tls) => Box::pin(self.shake_hands(tls, stream, connection, watcher)).await,
+            None => self.converse(stream, connection, watcher).await,
+        }
+    }
+
+    async fn shake_hands(
+        self,
+        tls: TlsAcceptor,
+        stream: TcpStream,
+        connection: Arc<Connection>,
+        watcher: Watcher,
+    ) {
         match timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => self.converse(stream, connection, watcher).await,
             Err(error) => {

@@ -98,6 +98,15 @@ def test_the_examples_start_and_the_sdks_in_them_sign_in(cluster, clouds):
         assert clouds.issued[token] == who, (name, program)
 
 
+def test_the_sidecar_runs_without_privilege():
+    [pid] = run("pgrep", "-f", "^/podvisa metadata --port").stdout.split()
+    status = dict(
+        line.split(":\t", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines() if ":\t" in line
+    )
+    assert (status["Uid"].split()[0], int(status["CapBnd"], 16), status["NoNewPrivs"]) == ("1000", 0, "1")
+    note(f"the sidecar in its pod: {status['VmRSS'].strip()} resident, {status['RssAnon'].strip()} private")
+
+
 def test_a_pod_with_the_wrong_service_account_is_turned_down(cluster, clouds):
     # It names the same role as aws-irsa, whose trust policy does not name it.
     assert "AccessDenied" in inside(cluster, clouds, "shop", "multi-cloud", PROGRAMS["boto3"], check=False).stderr

@@ -71,7 +71,18 @@ class Cluster:
         return run(BINARY, *words, env={**self.env, **(env or {})}, **options)
 
     def install(self, values, *flags, **options):
-        words = ["upgrade", "--install", "podvisa", CHART, "-n", "podvisa", "--create-namespace", "--reset-values", "-f", "-"]
+        words = [
+            "upgrade",
+            "--install",
+            "podvisa",
+            CHART,
+            "-n",
+            "podvisa",
+            "--create-namespace",
+            "--reset-values",
+            "-f",
+            "-",
+        ]
         return self.helm(*words, *flags, stdin=yaml.safe_dump(values), **options)
 
     def call(self, method, path, body=None):
