@@ -17,6 +17,8 @@ def enter():
     uid, gid = os.getuid(), os.getgid()
     os.unshare(os.CLONE_NEWNET | os.CLONE_NEWNS | (os.CLONE_NEWUSER if uid else 0))
     if uid:
+        # pytest names its folder after the user, who now looks like root.
+        os.environ.setdefault("LOGNAME", str(uid))
         for name, text in [("setgroups", "deny"), ("uid_map", f"0 {uid} 1"), ("gid_map", f"0 {gid} 1")]:
             Path("/proc/self", name).write_text(text)
     with socket.socket() as control:
