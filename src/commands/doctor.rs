@@ -129,7 +129,7 @@ async fn wait_for_webhook(
     let began = Instant::now();
     loop {
         let mut report = Report::default();
-        federation::webhook(doctor, namespace, "default", &mut report).await;
+        federation::probe(doctor, namespace, "default", &mut report).await;
         let reached = report.count(Status::Passed) > 0;
         if reached || began.elapsed() >= patience {
             print(&report, format)?;

@@ -139,11 +139,15 @@ async fn published_keys(doctor: &Doctor<'_>, issuer: &str) -> Result<Keys, (Stat
     fetch(doctor, &discovery.jwks_uri).await
 }
 
-/// Creates a pod as a dry run, and looks for podvisa's label on it.
+/// Probes beside the target, except in kube-system, which the chart may keep the webhook out of.
 pub async fn webhook(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mut Report) {
-    // The chart may keep the webhook out of kube-system.
     let (namespace, name) =
         if namespace == "kube-system" { ("default", "default") } else { (namespace, name) };
+    probe(doctor, namespace, name, report).await;
+}
+
+/// Creates a pod as a dry run, and looks for podvisa's label on it.
+pub async fn probe(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mut Report) {
     let amounts = json!({"cpu": "10m", "memory": "16Mi"});
     let container = json!({
         "name": "probe", "image": "probe", "resources": {"requests": amounts, "limits": amounts},

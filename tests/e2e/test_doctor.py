@@ -110,6 +110,17 @@ def test_checks_without_a_right_are_not_shown_as_passed(scene):
     assert [statuses(report, check) for check in ["config", "keys", "webhook", "exchange"]] == [["not-run"]] * 4
 
 
+def test_the_helm_test_probe_needs_rights_only_in_its_own_namespace(cluster):
+    cluster.account("kube-system", name="default")
+    cluster.kubectl("-n", "kube-system", "create", "role", "probe", "--verb=create", "--resource=pods")
+    cluster.kubectl(
+        "-n", "kube-system", "create", "rolebinding", "probe", "--role=probe", "--serviceaccount=kube-system:default"
+    )
+    kubeconfig = cluster.kubeconfig_for("kube-system", "default")
+    done = cluster.podvisa("doctor", "-n", "kube-system", "--wait-for-webhook=10s", f"--kubeconfig={kubeconfig}")
+    assert "podvisa is reached" in done.stdout
+
+
 def test_an_unreachable_cloud_is_not_a_pass(scene):
     scene.app()
     assert statuses(scene.doctor("pod/app", "--exchange", "--aws-sts-url=http://127.0.0.1:1"), "exchange") == [
