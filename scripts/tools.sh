@@ -66,10 +66,10 @@ need_sdks() {
     xargs -a "$rig/npm-packages.txt" npm install --silent --global --prefix "$prefix"
 }
 
-# release CARGO-ARG...: builds as the Dockerfile does, and points PODVISA_BIN at the result.
+# release CARGO-COMMAND ARG...: builds as the Dockerfile does, and points PODVISA_BIN at the result.
 release() {
   local target
   target=$(rustc --print host-tuple)
   export PODVISA_BIN=$ROOT/target/$target/release/podvisa
-  RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" "$@"
+  RUSTFLAGS="-C target-feature=+crt-static" cargo "$1" --locked --release --target "$target" "${@:2}"
 }

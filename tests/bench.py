@@ -2,26 +2,23 @@
 
 import asyncio
 import copy
-import http.client
 import json
 import os
 import re
+import shutil
 import signal
-import socket
 import ssl
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rig import BINARY, ROLE, ROOT, arn, env_of, isolation, pki, pod, run, until
-from rig.clouds import Clouds, subject
 from rig.cluster import Cluster
 from rig.release import Release, memory
-from rig.sdks import fleet
+from rig.sidecar import ACCOUNT, Sidecar, connect, get
 
 REVIEW = json.loads((ROOT / "benches/review.json").read_text())
 POD = REVIEW["request"]["object"]
@@ -216,46 +213,30 @@ class Bench:
 
     def sidecar(self):
         self.release.stop()
-        # How much of a file the kernel maps for each touched page depends on how the file got into its cache.
-        with BINARY.open() as binary:
-            os.fsync(binary.fileno())
-            os.posix_fadvise(binary.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        clouds, (sts_audience, audience) = Clouds(self.cluster, self.folder), fleet()
-        clouds.trust_google(sts_audience, audience, subject("bench", "app"))
-        (self.folder / "token").write_text(self.cluster.token("bench", "app", audience))
-        began = time.monotonic()
-        command = [
-            BINARY,
-            "metadata",
-            f"--token-file={self.folder}/token",
-            f"--audience={sts_audience}",
-            "--log-level=warn",
-        ]
-        process = subprocess.Popen(command, env=clouds.env())
-        while socket.socket().connect_ex(("127.0.0.1", 16321)):
-            time.sleep(0.0005)
+        # How much the kernel maps for each touched page depends on how the file got into its cache.
+        for state in ["just unpacked", "not cached", "read whole"]:
+            binary = self.folder / state.replace(" ", "-")
+            with BINARY.open("rb") as source, binary.open("wb") as target:
+                shutil.copyfileobj(source, target, 32 << 10)  # As containerd writes a layer.
+                target.flush()
+                if state != "just unpacked":
+                    os.fsync(target.fileno())
+                    os.posix_fadvise(target.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            binary.chmod(0o755)
+            if state == "read whole":
+                run("cksum", binary)
 
-        token = "/computeMetadata/v1/instance/service-accounts/default/token"
-
-        def get(path=token, connection=None):
-            connection, began = connection or http.client.HTTPConnection("127.0.0.1:16321"), time.monotonic()
-            connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
-            response = connection.getresponse()
-            assert response.read() and response.status == 200
-            return (time.monotonic() - began) * 1000
-
-        get("/")
-        ready = (time.monotonic() - began) * 1000
-        get()
-        connection = http.client.HTTPConnection("127.0.0.1:16321")
-        times = sorted(get(connection=connection) for _ in range(2000))
-        print(f"sidecar: ready in {ready:.0f} ms; cached token median {times[1000]:.2f} ms, p99 {times[1980]:.2f} ms")
-        print(f"sidecar: {memory(process):.1f} MiB resident, {memory(process, 'RssAnon'):.1f} of it private")
-        clouds.delay, clouds.calls = 0.2, []
-        with ThreadPoolExecutor(100) as pool:
-            list(pool.map(lambda _: get(f"{token}?scopes=new"), range(100)))
-        print(f"sidecar: {len(clouds.calls)} exchange for 100 first requests at once; peak {memory(process):.1f} MiB")
-        process.kill()
+            with Sidecar(self.cluster, self.folder, binary) as sidecar:
+                connection = connect()
+                times = sorted(get(f"{ACCOUNT}/token", connection) for _ in range(2000))
+                sidecar.tour()
+                print(
+                    f"sidecar, {state}: ready in {sidecar.ready_ms:.0f} ms;",
+                    f"cached token median {times[1000]:.2f} ms, p99 {times[1980]:.2f} ms;",
+                    f"{memory(sidecar.process):.1f} MiB resident, {memory(sidecar.process, 'RssAnon'):.1f} private",
+                )
+            with Sidecar(self.cluster, self.folder, binary) as sidecar:
+                print(f"  100 first requests at once call {sidecar.rush()}; peak {memory(sidecar.process):.1f} MiB")
 
     def soak(self):
         [replica] = self.release.run().replicas
