@@ -30,8 +30,18 @@ use sources::{Account, Sources};
 
 /// Why a pod must not start.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    /// Whether podvisa's config lacks something, where otherwise the object is at fault.
+    pub needs_config: bool,
+}
+
+impl Refusal {
+    fn new(message: String) -> Self {
+        Self { message, needs_config: false }
+    }
+}
 
 /// Where the patch goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,7 +105,7 @@ pub fn decide(context: Context<'_>, pod: &Pod<'_>, target: Target) -> Result<Dec
     let Plan { config_maps, chosen, .. } = plan;
 
     let mut warnings = warnings.take();
-    warnings.extend(lint::pod(context.config, &pod.metadata));
+    warnings.extend(lint::pod(context.config, &pod.metadata).map(|slip| slip.warning));
     Ok(Decision { identities, patch, config_maps, injected, chosen, gap, warnings })
 }
 

@@ -19,7 +19,7 @@ use kube::Client;
 use needs::Needs;
 use report::{Report, Step};
 use serde_json::Value;
-use target::{Patient, Target};
+use target::{Patient, State, Target};
 
 use crate::{
     cluster::{
@@ -75,32 +75,32 @@ impl Doctor<'_> {
         let inventory = self.inventory(Some(namespace), Some(name), report).await?;
         let context = self.context(&inventory, namespace, name);
         let exists = inventory.survey.has(namespace, name);
-        let identities = match patient.is_account() {
-            true => decision::offered(context).0,
-            false => decision::decide(context, &pod, decision::Target::Manifest)
-                .map(|decision| decision.identities),
+        let decision = decision::decide(context, &pod, decision::Target::Manifest);
+        let offered = decision::offered(context).0.unwrap_or_default();
+        let identities = match &decision {
+            Ok(decision) if !patient.is_account() => &decision.identities,
+            _ if patient.is_account() => &offered,
+            _ => &Identities::default(),
         };
-        let identities = identities.unwrap_or_default();
 
         let probe = if exists { name } else { "default" };
-        let issuer = federation::issuer(self, namespace, probe, &identities, report).await;
+        let issuer = federation::issuer(self, namespace, probe, identities, report).await;
         federation::webhook(self, namespace, probe, report).await;
         let nodes = federation::Nodes::read(&self.client).await;
-        let on_gke = nodes.is_gke();
-        account::check(self, &inventory, patient, on_gke, report)?;
+        account::check(self, &inventory, patient, &decision, nodes.is_gke(), report)?;
 
         let mut needs = Needs::default();
-        if let Ok(decision) = decision::decide(context, &pod, decision::Target::Manifest)
+        if let Ok(decision) = &decision
             && patient.pods().is_some()
         {
-            needs.add_template(namespace, &pod, &decision);
-            identity::static_keys(&pod, &decision, namespace, &patient.editable(&pod), report);
+            needs.add_template(namespace, &pod, decision);
+            identity::static_keys(&pod, decision, namespace, &patient.editable(&pod), report);
         }
         let mut found = false;
         let mut each = |object: &str| {
-            if serde_json::from_str(object).is_ok_and(|pod| patient.owns(&pod)) {
+            if let Some(running) = read_pod(object, report).filter(|(pod, _)| patient.owns(pod)) {
                 found = true;
-                self.examine_pod(&inventory, &nodes, object, true, &mut needs, report);
+                self.examine_pod(&inventory, &nodes, &running, true, &mut needs, report);
             }
         };
         match patient.pods() {
@@ -128,8 +128,8 @@ impl Doctor<'_> {
                 uid: object["metadata"]["uid"].as_str(),
                 issuer: issuer.as_deref(),
             };
-            identity::rules(self, &identities, caller, report)?;
-            exchange::check(self, &identities, caller, report).await;
+            identity::rules(self, identities, caller, report)?;
+            exchange::check(self, identities, caller, report).await;
         }
         Ok(inventory)
     }
@@ -163,11 +163,10 @@ impl Doctor<'_> {
 
         let (mut needs, mut seen) = (Needs::default(), HashSet::new());
         let each = |object: &str| {
-            self.examine_pod(&inventory, &nodes, object, false, &mut needs, report);
-            if let Ok(pod) = serde_json::from_str::<Pod<'_>>(object)
-                && seen.insert(target::label(&pod))
-            {
-                account::check_in_passing(self, &inventory, &pod, report);
+            let Some(running @ (pod, _)) = &read_pod(object, report) else { return };
+            self.examine_pod(&inventory, &nodes, running, false, &mut needs, report);
+            if seen.insert(target::label(pod)) {
+                account::check_in_passing(self, &inventory, pod, report);
             }
         };
         let pods = count(Collection::pods(namespace, None), &self.client, each, progress).await?;
@@ -188,19 +187,14 @@ impl Doctor<'_> {
         &self,
         inventory: &Inventory,
         nodes: &federation::Nodes,
-        object: &str,
+        (pod, state): &(Pod<'_>, State),
         asked: bool,
         needs: &mut Needs,
         report: &mut Report,
     ) {
-        let (Ok(pod), Ok(state)) =
-            (serde_json::from_str::<Pod<'_>>(object), serde_json::from_str::<target::State>(object))
-        else {
-            return report.about(Step::Identity, "pod", "").not_run("a pod is past podvisa's limits");
-        };
         let (namespace, name) = (&*pod.metadata.namespace, pod.spec.account_name());
         let context = self.context(inventory, namespace, name);
-        let label = target::label(&pod);
+        let label = target::label(pod);
         let check = report.about(Step::Identity, "pod", &label);
         if !pod.metadata.deletion_timestamp.is_empty() {
             return if asked {
@@ -209,27 +203,27 @@ impl Doctor<'_> {
         }
         if !inventory.survey.has(namespace, name) {
             // A mirror pod has none, and neither it nor a pod with no identity is any the worse.
-            let has_identity = Record::read(&pod).is_some();
+            let has_identity = Record::read(pod).is_some();
             let fix = target::kubectl(namespace, ["create", "serviceaccount", name]);
             return if has_identity {
                 check.fault(format!("its ServiceAccount {name} is gone, so its token is not renewed"), fix)
             };
         }
-        let decision = match decision::decide(context, &pod, decision::Target::Cluster { seed: 0 }) {
+        let decision = match decision::decide(context, pod, decision::Target::Cluster { seed: 0 }) {
             Ok(decision) => decision,
             // Step 2 has said so.
             Err(_) if asked || decision::offered(context).0.is_err() => return,
             Err(refusal) => {
-                let fix = target::kubectl(namespace, ["edit", &target::owner(&pod)]);
+                let fix = target::kubectl(namespace, ["edit", &target::owner(pod)]);
                 return check.fault(format!("a new pod would be refused: {refusal}"), fix);
             }
         };
         let identities = &decision.identities;
-        nodes.check(context, &pod, &state, identities, asked, report);
-        identity::check(self, context, &pod, &state, &decision, asked, report);
-        needs.add_pod(&pod, &decision, asked);
+        nodes.check(context, pod, state, identities, asked, report);
+        identity::check(self, pod, state, &decision, asked, report);
+        needs.add_pod(pod, &decision, asked);
         if asked || !identities.is_empty() {
-            beyond::image_pull(&pod, &state, report);
+            beyond::image_pull(pod, state, report);
         }
     }
 
@@ -259,6 +253,14 @@ impl Doctor<'_> {
             .map(Into::into)
             .ok_or(api::Error::Shape)
     }
+}
+
+fn read_pod<'a>(object: &'a str, report: &mut Report) -> Option<(Pod<'a>, State)> {
+    let read = serde_json::from_str(object).ok().zip(serde_json::from_str(object).ok());
+    if read.is_none() {
+        report.about(Step::Identity, "pod", "").not_run("a pod is past podvisa's limits");
+    }
+    read
 }
 
 async fn count(

@@ -118,6 +118,6 @@ impl Binding {
         let (identities, warnings) =
             decision::offered(Context { config: &alone, facts: &Facts::default(), account });
         let unusable = warnings.into_iter().find(|warning| warning.contains("ignored: expected"));
-        Some((vec!["annotations".into()], identities.err().map(|refusal| refusal.0).or(unusable)?))
+        Some((vec!["annotations".into()], identities.err().map(|refusal| refusal.message).or(unusable)?))
     }
 }

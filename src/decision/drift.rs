@@ -46,16 +46,18 @@ pub struct Drift {
 }
 
 pub fn judge(context: Context<'_>, pod: &Pod<'_>) -> Option<Drift> {
-    let decision = match decide(context, pod, Target::Cluster { seed: 0 }) {
-        Ok(decision) => decision,
-        Err(refusal) => {
-            return Some(Drift {
-                kind: Kind::Unusable,
-                asked: String::new(),
-                message: format!("a new pod would be refused: {refusal}"),
-            });
-        }
-    };
+    match decide(context, pod, Target::Cluster { seed: 0 }) {
+        Ok(decision) => against(&decision, pod),
+        Err(refusal) => Some(Drift {
+            kind: Kind::Unusable,
+            asked: String::new(),
+            message: format!("a new pod would be refused: {refusal}"),
+        }),
+    }
+}
+
+/// The same, for a caller that has the pod's decision already.
+pub fn against(decision: &Decision, pod: &Pod<'_>) -> Option<Drift> {
     let asked =
         || if decision.identities.is_empty() { "none".into() } else { decision.identities.to_string() };
     let (kind, message) = match decision.gap {
@@ -65,7 +67,7 @@ pub fn judge(context: Context<'_>, pod: &Pod<'_>) -> Option<Drift> {
         Some(Gap::Outdated) => {
             (Kind::Outdated, format!("the pod has an earlier identity than it now asks for ({})", asked()))
         }
-        None => (Kind::Foreign, foreign(&decision, pod)?),
+        None => (Kind::Foreign, foreign(decision, pod)?),
     };
     Some(Drift { kind, asked: asked(), message })
 }

@@ -15,6 +15,19 @@ const MOST: usize = 8;
 const KNOWN_SUFFIXES: [&str; 5] =
     ["injection-mode", "gcloud-run-as-user", "external-credentials-json", "proxy-sidecar-port", "use"];
 
+/// A key that is misspelt, on the wrong object, or written as a label.
+pub struct Slip {
+    pub warning: String,
+    /// As `KEY=VALUE`, where it would count on the ServiceAccount.
+    pub for_account: Option<String>,
+}
+
+impl From<String> for Slip {
+    fn from(warning: String) -> Self {
+        Self { warning, for_account: None }
+    }
+}
+
 /// For a ServiceAccount. `context.account` must describe it.
 pub fn service_account(context: Context<'_>, metadata: &Metadata<'_>) -> Vec<String> {
     let mut warnings = service_account_keys(context.config, metadata);
@@ -26,7 +39,7 @@ pub fn service_account(context: Context<'_>, metadata: &Metadata<'_>) -> Vec<Str
 }
 
 pub fn service_account_keys(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
-    keys(config, metadata, Some(Carrier::ServiceAccount))
+    keys(config, metadata, Some(Carrier::ServiceAccount)).map(|slip| slip.warning).collect()
 }
 
 /// The ServiceAccount's keys that ask for a cloud which podvisa leaves to others.
@@ -47,7 +60,8 @@ pub fn unconfigured(Context { config, account, .. }: Context<'_>) -> impl Iterat
 }
 
 pub fn namespace(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
-    let mut warnings = keys(config, metadata, Some(Carrier::Namespace));
+    let mut warnings: Vec<_> =
+        keys(config, metadata, Some(Carrier::Namespace)).map(|slip| slip.warning).collect();
     let name = Key::Gcp.name(config);
     let value = metadata.annotations.get(&name).filter(|value| !value.trim().is_empty());
     match value.map(|value| (value, value.parse())) {
@@ -62,24 +76,22 @@ pub fn namespace(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
     warnings
 }
 
-pub fn pod(config: &Config, metadata: &Metadata<'_>) -> Vec<String> {
-    let mut warnings = keys(config, metadata, Some(Carrier::Pod));
-    if metadata.annotations.get(AZURE_LABEL).is_some() && metadata.labels.get(AZURE_LABEL).is_none() {
-        warnings.push(format!("{AZURE_LABEL} must be a label of the pod, not an annotation"));
-    }
-    warnings
+pub fn pod(config: &Config, metadata: &Metadata<'_>) -> impl Iterator<Item = Slip> {
+    let azure = (metadata.annotations.get(AZURE_LABEL).is_some()
+        && metadata.labels.get(AZURE_LABEL).is_none())
+    .then(|| format!("{AZURE_LABEL} must be a label of the pod, not an annotation").into());
+    keys(config, metadata, Some(Carrier::Pod)).chain(azure)
 }
 
 /// For a Deployment or the like: its own metadata, and its pod template's.
-pub fn workload(config: &Config, own: &Metadata<'_>, template: &Metadata<'_>) -> Vec<String> {
-    let mut warnings = keys(config, own, None);
-    warnings.extend(pod(config, template));
-    if template.labels.get(INJECTED_LABEL).is_some() {
-        warnings.push(format!(
+pub fn workload(config: &Config, own: &Metadata<'_>, template: &Metadata<'_>) -> impl Iterator<Item = Slip> {
+    let label = template.labels.get(INJECTED_LABEL).map(|_| {
+        format!(
             "remove the label {INJECTED_LABEL} from the pod template: it hides the pods from podvisa's guard"
-        ));
-    }
-    warnings
+        )
+        .into()
+    });
+    keys(config, own, None).chain(pod(config, template)).chain(label)
 }
 
 /// The key that `name` is probably a slip for.
@@ -115,23 +127,35 @@ pub fn intended(config: &Config, name: &str) -> Option<String> {
     in_family.copied().or_else(|| main.iter().find(related)).map(|key| key.name(config))
 }
 
-/// Keys that are misspelt, on the wrong object, or written as labels. `None` is a workload.
-fn keys(config: &Config, metadata: &Metadata<'_>, carrier: Option<Carrier>) -> Vec<String> {
-    let annotations = metadata.annotations.iter().filter_map(|(name, _)| match Key::parse(config, name) {
-        Some(key) if carrier.is_some_and(|carrier| key.counts_on(carrier)) => None,
-        Some(key) => Some(format!("annotation {name} has no effect here: put it on {}", home(key))),
-        None if [RECORD_ANNOTATION, BOTO_ANNOTATION].contains(&name) => None,
-        None if name.rsplit('/').next().is_some_and(|suffix| KNOWN_SUFFIXES.contains(&suffix)) => None,
-        None => match intended(config, name) {
-            Some(key) => Some(format!("unknown annotation {}: did you mean {key}?", quoted(name))),
-            None => name.starts_with("podvisa.dev/").then(|| format!("unknown annotation {}", quoted(name))),
-        },
+/// `None` is a workload.
+fn keys(config: &Config, metadata: &Metadata<'_>, carrier: Option<Carrier>) -> impl Iterator<Item = Slip> {
+    let astray = |key: Key, name: &str, value: &str, warning| Slip {
+        warning,
+        for_account: key.counts_on(Carrier::ServiceAccount).then(|| format!("{name}={value}")),
+    };
+    let annotations =
+        metadata.annotations.iter().filter_map(move |(name, value)| match Key::parse(config, name) {
+            Some(key) if carrier.is_some_and(|carrier| key.counts_on(carrier)) => None,
+            Some(key) => Some(astray(
+                key,
+                name,
+                value,
+                format!("annotation {name} has no effect here: put it on {}", home(key)),
+            )),
+            None if [RECORD_ANNOTATION, BOTO_ANNOTATION].contains(&name) => None,
+            None if name.rsplit('/').next().is_some_and(|suffix| KNOWN_SUFFIXES.contains(&suffix)) => None,
+            None => match intended(config, name) {
+                Some(key) => Some(format!("unknown annotation {}: did you mean {key}?", quoted(name)).into()),
+                None => name
+                    .starts_with("podvisa.dev/")
+                    .then(|| format!("unknown annotation {}", quoted(name)).into()),
+            },
+        });
+    let labels = metadata.labels.iter().filter_map(move |(name, value)| {
+        let key = Key::parse(config, name)?;
+        Some(astray(key, name, value, format!("{name} must be an annotation on {}, not a label", home(key))))
     });
-    let labels = metadata.labels.iter().filter_map(|(name, _)| {
-        Key::parse(config, name)
-            .map(|key| format!("{name} must be an annotation on {}, not a label", home(key)))
-    });
-    annotations.chain(labels).take(MOST).collect()
+    annotations.chain(labels).take(MOST)
 }
 
 fn home(key: Key) -> String {

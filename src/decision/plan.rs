@@ -129,7 +129,7 @@ impl Planner<'_> {
             }
             let Some(place) = place.filter(|place| place.choice == 0 || !fixed) else {
                 let (name, path) = (&*container.whole.name, layout.mount_path);
-                return Err(Refusal(format!(
+                return Err(Refusal::new(format!(
                     "container {name} has a mount that is in the way of {path}, where its {cloud} token belongs"
                 )));
             };

@@ -122,7 +122,7 @@ impl<'a> Sources<'a> {
     }
 
     pub fn refuse(&self, found: Found<'_>, why: impl Display) -> Refusal {
-        Refusal(self.describe(found, why))
+        Refusal::new(self.describe(found, why))
     }
 
     /// Names the object, the key and the value, then adds `remark`.

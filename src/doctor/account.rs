@@ -8,9 +8,9 @@ use super::{
     target::{self, Patient, kubectl},
 };
 use crate::decision::{
-    self, Target,
+    self, Decision, Refusal,
     clouds::{Identities, azure},
-    keys::{AZURE_LABEL, Carrier, Key, SKIP_LABEL},
+    keys::{AZURE_LABEL, Key, SKIP_LABEL},
     lint,
     pod::{Metadata, Pod},
     values::nearest,
@@ -61,11 +61,9 @@ pub fn annotations(
         };
         say("cloud", status, message, configure().filter(|_| status == Status::Fault));
     }
-    match identities.map_err(|refusal| format!("its pods are refused: {refusal}")) {
-        Err(message) if message.contains("podvisa's config") => {
-            say("value", certain(Status::Fault), message, configure())
-        }
-        Err(message) => say("value", Status::Fault, message, edit()),
+    match identities.map_err(|refusal| (format!("its pods are refused: {refusal}"), refusal.needs_config)) {
+        Err((message, true)) => say("value", certain(Status::Fault), message, configure()),
+        Err((message, false)) => say("value", Status::Fault, message, edit()),
         Ok(_) => warnings.into_iter().for_each(|warning| say("value", Status::Warning, warning, edit())),
     }
     faulty
@@ -82,27 +80,23 @@ fn misplaced(
     report: &mut Report,
 ) -> bool {
     let config = &doctor.installation.config;
-    let warnings = workload
-        .map_or_else(|| lint::pod(config, &pod.metadata), |own| lint::workload(config, own, &pod.metadata));
+    let slips: Vec<_> = match workload {
+        Some(own) => lint::workload(config, own, &pod.metadata).collect(),
+        None => lint::pod(config, &pod.metadata).collect(),
+    };
     let account = format!("serviceaccount/{}", pod.spec.account_name());
-    for warning in &warnings {
-        let mut all = workload
-            .into_iter()
-            .chain([&pod.metadata])
-            .flat_map(|metadata| metadata.annotations.iter().chain(metadata.labels.iter()));
-        let belongs_there =
-            |key: &str| Key::parse(config, key).is_some_and(|key| key.counts_on(Carrier::ServiceAccount));
-        let fix = match all.find(|(key, _)| warning.contains(key) && belongs_there(key)) {
-            Some((key, value)) => kubectl(namespace, ["annotate", &account, &format!("{key}={value}")]),
+    for slip in &slips {
+        let fix = match &slip.for_account {
+            Some(annotation) => kubectl(namespace, ["annotate", &account, annotation]),
             None => kubectl(namespace, ["edit", label.split_once('/').map_or(label, |(_, object)| object)]),
         };
         report.about(Step::Account, "keys", label).end(
             if grave { Status::Fault } else { Status::Warning },
-            warning,
+            &slip.warning,
             Some(fix),
         );
     }
-    grave && !warnings.is_empty()
+    grave && !slips.is_empty()
 }
 
 fn use_account(namespace: &str, object: &str, name: &str) -> String {
@@ -133,6 +127,7 @@ pub fn check(
     doctor: &Doctor<'_>,
     inventory: &Inventory,
     patient: &Patient,
+    decision: &Result<Decision, Refusal>,
     on_gke: bool,
     report: &mut Report,
 ) -> anyhow::Result<()> {
@@ -157,7 +152,7 @@ pub fn check(
     }
     let check = report.about(Step::Account, "account", label);
     let edit = || kubectl(namespace, ["edit", &object]);
-    let decision = match decision::decide(context, &pod, Target::Manifest) {
+    let decision = match decision {
         Ok(decision) => decision,
         Err(_) if decision::offered(context).0.is_err() => return Ok(()),
         Err(refusal) => {

@@ -1,5 +1,7 @@
 //! Step 4: trade a token with each cloud, and say where to look when that works.
 
+mod meanings;
+
 use super::{
     Doctor,
     report::{Report, Status, Step},
@@ -158,35 +160,6 @@ impl Trader<'_> {
     }
 }
 
-/// What the clouds' errors mean. The first that matches counts.
-const MEANINGS: [(&str, &str); 13] = [
-    ("No OpenIDConnect provider", "the cluster's issuer is not registered in this AWS account"),
-    ("Incorrect token audience", "the IAM provider does not list the token's audience"),
-    (
-        "InvalidIdentityToken",
-        "AWS cannot verify the token: the issuer is not registered, not reachable, or has other keys",
-    ),
-    ("IDPCommunicationError", "AWS cannot reach the issuer's discovery document"),
-    (
-        "AccessDenied",
-        "the role does not exist, or its trust policy names another issuer, subject or audience",
-    ),
-    ("invalid_target", "the pool or the provider does not exist, or is disabled"),
-    (
-        "unauthorized_client",
-        "the provider's attribute condition rejects this ServiceAccount, or the client is unknown",
-    ),
-    ("invalid_grant", "Google does not accept the token's issuer, keys or audience for this provider"),
-    (
-        "PERMISSION_DENIED",
-        "the principal lacks roles/iam.workloadIdentityUser on the Google account, or that does not exist",
-    ),
-    ("AADSTS700016", "the tenant has no application with this client ID"),
-    ("AADSTS700211", "no federated credential names this issuer"),
-    ("AADSTS700213", "no federated credential names this subject"),
-    ("AADSTS7002", "no federated credential matches the token's issuer, subject and audience"),
-];
-
 pub async fn check(doctor: &Doctor<'_>, identities: &Identities, caller: Caller<'_>, report: &mut Report) {
     let Some(endpoints) = doctor.exchange else {
         return report
@@ -210,21 +183,11 @@ pub async fn check(doctor: &Doctor<'_>, identities: &Identities, caller: Caller<
         let check = report.about(Step::Exchange, "exchange", cloud);
         match result {
             Err(Failure::NotRun(why)) => check.not_run(why),
-            Err(Failure::Cloud(error))
-                if cloud == "gcp" && error.to_string().contains("is disabled. Enable it") =>
-            {
-                check.fault(
-                    error.to_string(),
-                    "gcloud services enable sts.googleapis.com iamcredentials.googleapis.com",
-                );
-            }
             Err(Failure::Cloud(error)) => {
                 let said = error.to_string();
-                let meaning = MEANINGS
-                    .iter()
-                    .find(|(code, _)| said.contains(code))
-                    .map_or("the cloud turned the token down", |(_, meaning)| meaning);
-                check.fault(format!("{meaning}\n{said}"), doctor.trust_commands(identities, caller, cloud));
+                let (meaning, fix) = meanings::of(&said);
+                let fix = fix.map_or_else(|| doctor.trust_commands(identities, caller, cloud), Into::into);
+                check.fault(format!("{meaning}\n{said}"), fix);
             }
             Ok((who, look)) => {
                 check.pass(format!("the ServiceAccount signs in as {who}"));

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     decision::{
-        Context, Decision,
+        Decision,
         clouds::{
             self, Identities, aws, azure,
             gcp::{self, sidecar},
@@ -71,7 +71,6 @@ fn has_google_key_file(pod: &Pod<'_>, container: &Container<'_>) -> bool {
 
 pub fn check(
     doctor: &Doctor<'_>,
-    context: Context<'_>,
     pod: &Pod<'_>,
     state: &State,
     decision: &Decision,
@@ -81,7 +80,7 @@ pub fn check(
     let identities = &decision.identities;
     let (label, namespace, owner) = (target::label(pod), &*pod.metadata.namespace, target::owner(pod));
     let check = report.about(Step::Identity, "pod", &label);
-    match drift::judge(context, pod) {
+    match drift::against(decision, pod) {
         Some(drift) if doctor.installation.doubt.is_some() && drift.kind == Kind::Outdated => {
             check.not_run(format!("by the default config, {}", drift.message));
         }

@@ -88,7 +88,7 @@ impl Injector<'_> {
         let mut warnings = if pointer.is_empty() {
             Vec::new()
         } else {
-            lint::workload(self.config, &object.metadata()?, &pod.metadata)
+            lint::workload(self.config, &object.metadata()?, &pod.metadata).map(|slip| slip.warning).collect()
         };
         // Such as a Kustomize patch, which names a workload and gives only a part of it.
         if pod.spec.containers.is_empty() {
@@ -153,7 +153,7 @@ impl Injector<'_> {
             return Ok(None);
         }
         let context = self.survey.context(self.config, namespace, name);
-        let decision = decision::decide(context, pod, Target::Manifest).map_err(|refusal| refusal.0)?;
+        let decision = decision::decide(context, pod, Target::Manifest).map_err(|refusal| refusal.message)?;
         if !known && name != "default" {
             warnings.push(format!(
                 "ServiceAccount {namespace}/{name} is not in the input, so its annotations are unknown"

@@ -178,7 +178,7 @@ impl Admission {
         let context =
             Context { config: &cluster.config, facts: &facts, account: found.account(namespace, name) };
         let mut decision = decision::decide(context, pod, Target::Cluster { seed: fastrand::u32(..) })
-            .map_err(|refusal| refuse(refusal.0))?;
+            .map_err(|refusal| refuse(refusal.message))?;
         decision.warnings.extend(found.warning.clone());
 
         for config_map in
@@ -230,9 +230,9 @@ impl Admission {
                 let workload =
                     Review::<Workload<'_>>::parse(text).ok().and_then(|review| review.request.object);
                 let template = workload.as_ref().and_then(Workload::template);
-                template
-                    .map(|template| lint::workload(config, metadata, &template.metadata))
-                    .unwrap_or_default()
+                let slips =
+                    template.into_iter().flat_map(|pod| lint::workload(config, metadata, &pod.metadata));
+                slips.map(|slip| slip.warning).collect()
             }
         }
     }

@@ -138,7 +138,7 @@ fn run(case: Case) {
         (Ok(reviewed), None) => reviewed,
         (Err(refusal), Some(expected)) => {
             assert_eq!(case.guard, Guard::Refuses);
-            return assert_has(&refusal.0, &expected);
+            return assert_has(&refusal.message, &expected);
         }
         (got, expected) => panic!("expected the refusal {expected:?}, got {got:?}"),
     };

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import yaml
 from rig import BINARY, EXAMPLE_CONFIG, ROLE, arn, env_of, pod, until
-from rig.clouds import Clouds, subject
+from rig.clouds import Clouds, Refused, subject
 from rig.release import Release
 from rig.sdks import CLIENT, REPORTER, fleet
 
@@ -181,9 +181,28 @@ def test_a_key_is_on_the_pod(scene):
     scene.assert_first("keys", "put it on the ServiceAccount", f"annotate serviceaccount/app {ROLE}={arn('app')}")
 
 
-def test_a_value_is_unusable(scene):
-    scene.cluster.account(scene.namespace, {ROLE: "nonsense"})
-    scene.assert_first("value", "expected a role ARN", target="sa/app")
+def test_each_misplaced_key_gets_its_own_fix(scene):
+    scene.cluster.account(scene.namespace)
+    misplaced = {"podvisa.dev/gcp": "true", "podvisa.dev/gcp-config-map": "mine"}
+    scene.cluster.create(scene.namespace, pod(name="app", annotations=misplaced)).must()
+    fixes = [check["fix"].split()[-1] for check in scene.doctor("pod/app")["findings"] if check["check"] == "keys"]
+    assert fixes == ["podvisa.dev/gcp=true", "podvisa.dev/gcp-config-map=mine"]
+
+
+@pytest.mark.parametrize(
+    "annotations, text, fix",
+    [
+        ({ROLE: "arn:nonsense"}, "expected a role ARN", "edit serviceaccount/app"),
+        ({ROLE: "arn:see podvisa's config"}, "expected a role ARN", "edit serviceaccount/app"),
+        ({ROLE: "bare-name"}, "needs aws.accountId", "helm upgrade"),
+        ({"podvisa.dev/gcp": "true"}, "Google is not configured", "helm upgrade"),
+    ],
+)
+def test_an_unusable_value_is_fixed_where_the_fault_is(scene, annotations, text, fix):
+    (scene.folder / "config").write_text("{}")
+    scene.flags = [f"--config={scene.folder}/config"]
+    scene.cluster.account(scene.namespace, annotations)
+    scene.assert_first("value", text, fix, target="sa/app")
 
 
 def test_the_azure_label_is_missing(scene):
@@ -320,6 +339,17 @@ def test_aws_turns_the_audience_down_and_its_echo_of_the_token_is_cut(scene):
     scene.app({ROLE: arn("app"), "eks.amazonaws.com/audience": "other"})
     scene.flags = ["--exchange"]
     scene.assert_first("exchange", "does not list the token's audience")
+
+
+def test_googles_api_is_disabled(scene):
+    def disabled(*_):
+        message = "The API has not been used in project 42 before or it is disabled. Enable it and retry."
+        raise Refused(403, {"error": {"status": "PERMISSION_DENIED", "message": message}})
+
+    scene.app({EMAIL: REPORTER})
+    scene.clouds.trust_google(*fleet(), scene.me, REPORTER)
+    scene.clouds.google_iam, scene.flags = disabled, ["--exchange"]
+    scene.assert_first("exchange", "is disabled", "gcloud services enable")
 
 
 def test_google_has_no_impersonation_grant(scene):

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::PodStatus;
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{
     Drifted, Tracker,
@@ -14,7 +16,10 @@ use super::{
 };
 use crate::{
     cluster::api::{self, Collection},
-    decision::{Context, drift, pod::Pod},
+    decision::{
+        Context, drift,
+        pod::{Metadata, Pod},
+    },
 };
 
 /// How long a replacement that does not appear holds up every other owner's repair.
@@ -26,6 +31,14 @@ struct Repair {
     rounds: Rounds,
     /// The last evicted pod, how many its owner had, and when.
     awaited: Option<(Drifted, usize, Instant)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sibling<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+    status: PodStatus,
 }
 
 /// Runs for ever.
@@ -73,19 +86,16 @@ impl Repair {
     }
 
     async fn headcount(&self, of: &Drifted) -> Result<Headcount, api::Error> {
-        fn items(list: &Value) -> impl Iterator<Item = &Value> {
-            list.as_array().into_iter().flatten()
-        }
         let mut count = Headcount::default();
         let each = |object: &str| {
-            let pod: Value = serde_json::from_str(object).unwrap_or_default();
-            let is_sibling = items(&pod["metadata"]["ownerReferences"])
-                .any(|owner| owner["uid"].as_str() == of.owner.as_deref());
-            if is_sibling && pod["metadata"]["deletionTimestamp"].is_null() {
+            let Sibling { metadata, status } = serde_json::from_str(object).unwrap_or_default();
+            let owner = metadata.controller().map(|owner| &*owner.uid);
+            if owner.is_some_and(|uid| Some(uid) == of.owner.as_deref())
+                && metadata.deletion_timestamp.is_empty()
+            {
                 count.pods += 1;
-                count.ready += items(&pod["status"]["conditions"])
-                    .filter(|c| c["type"] == "Ready" && c["status"] == "True")
-                    .count();
+                let conditions = status.conditions.iter().flatten();
+                count.ready += conditions.filter(|c| c.type_ == "Ready" && c.status == "True").count();
             }
         };
         Collection::pods(Some(&of.namespace), Some(&of.account))

@@ -98,8 +98,10 @@ fn build(sources: &Sources<'_>, pod: &Pod<'_>, role: Option<Found<'_>>) -> Resul
     let Some(found) = role else { return Ok(aws) };
 
     let region = aws.region.as_deref();
-    let role = RoleArn::complete(found.value, settings.account_id.as_deref(), region)
-        .map_err(|expected| sources.refuse(found, expected))?;
+    let role =
+        RoleArn::complete(found.value, settings.account_id.as_deref(), region).map_err(|expected| {
+            Refusal { needs_config: expected == arn::NO_ACCOUNT, ..sources.refuse(found, expected) }
+        })?;
     if let Some(region) =
         region.filter(|region| role.is_aws() && arn::partition_of(region) != role.partition())
     {

@@ -92,7 +92,7 @@ pub fn resolve(sources: &Sources<'_>, pod: &Pod<'_>) -> Result<Option<Azure>, Re
         key.starts_with("azure.workload.identity/use-") && value.parse() == Ok(Switch(true))
     };
     if let Some((key, _)) = pod.metadata.annotations.iter().find(custom_endpoint) {
-        return Err(Refusal(format!(
+        return Err(Refusal::new(format!(
             "{key} on the pod asks for a custom token endpoint, which podvisa leaves out. \
              Remove the annotation and use a federated credential"
         )));

@@ -126,7 +126,7 @@ pub fn resolve(sources: &Sources<'_>, pod: &Pod<'_>) -> Result<Option<Gcp>, Refu
     let (settings, account) = (&sources.config.gcp, sources.account);
     let choices = choices(sources)?;
     let federation = Federation::find(settings, sources.facts, account.namespace, choices.provider.as_ref())
-        .map_err(|why| sources.refuse(request, why))?;
+        .map_err(|why| Refusal { needs_config: true, ..sources.refuse(request, why) })?;
 
     let subject = federation.subject(account.namespace, account.name);
     let pfnet = choices.provider.is_some();

@@ -26,6 +26,10 @@ fn is_role_arn(text: &str) -> bool {
         && name.is_some_and(|name| is_made_of(name, "_+=,.@-"))
 }
 
+pub const NO_ACCOUNT: Expected = Expected(
+    "a role ARN such as arn:aws:iam::111122223333:role/app (a bare name needs aws.accountId in podvisa's config)",
+);
+
 impl RoleArn {
     /// Reads an ARN, or makes one from a bare role name.
     pub fn complete(text: &str, account: Option<&str>, region: Option<&str>) -> Result<Self, Expected> {
@@ -34,9 +38,7 @@ impl RoleArn {
             Some(account) => {
                 format!("arn:{}:iam::{account}:role/{text}", region.map_or("aws", partition_of)).parse()
             }
-            None => Err(Expected(
-                "a role ARN such as arn:aws:iam::111122223333:role/app (a bare name needs aws.accountId in podvisa's config)",
-            )),
+            None => Err(NO_ACCOUNT),
         }
     }
 

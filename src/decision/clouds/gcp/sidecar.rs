@@ -47,8 +47,9 @@ impl Server {
     ) -> Result<Self, Refusal> {
         let (settings, account) = (&sources.config.gcp, sources.account);
         let hostname = sources.switch(Key::GcpHostname) == Some(true);
-        let port = port(pod, hostname)
-            .map_err(|why| Refusal(format!("podvisa.dev/gcp-mode: metadata cannot serve this pod: {why}")))?;
+        let port = port(pod, hostname).map_err(|why| {
+            Refusal::new(format!("podvisa.dev/gcp-mode: metadata cannot serve this pod: {why}"))
+        })?;
 
         let number = settings.project_number.as_deref();
         let principal = || {
