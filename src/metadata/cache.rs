@@ -45,9 +45,8 @@ impl<K: Hash + Eq + Clone + Send + 'static> Cache<K> {
         let now = Timestamp::now();
         let (valid, flight) = {
             let mut slots = self.0.lock();
-            if slots.len() >= MOST_TOKENS && !slots.contains_key(&key) {
-                let stalest = slots.iter().min_by_key(|(_, slot)| slot.used).map(|(key, _)| key.clone());
-                stalest.map(|key| slots.remove(&key));
+            if !slots.contains_key(&key) {
+                trim(&mut slots, MOST_TOKENS - 1, |slot| slot.token.is_none());
             }
             let slot = slots.entry(key.clone()).or_default();
             slot.used = now;
@@ -81,16 +80,28 @@ impl<K: Hash + Eq + Clone + Send + 'static> Cache<K> {
         let slots = self.0.clone();
         let flight = fetch.inspect(move |fetched| {
             let now = Timestamp::now();
-            if let Some(slot) = slots.lock().get_mut(&key) {
+            let mut slots = slots.lock();
+            if let Some(slot) = slots.get_mut(&key) {
                 slot.flight = None;
                 slot.failure = fetched.as_ref().err().map(|error| (error.clone(), now));
                 if let Ok(token) = fetched {
                     slot.token = Some((token.clone(), now + token.expires.duration_since(now) / 2));
                 }
             }
+            trim(&mut slots, MOST_TOKENS, |slot| slot.token.is_some());
         });
         let flight = flight.boxed().shared();
         tokio::spawn(flight.clone());
         flight
+    }
+}
+
+/// Drops the stalest slot of a kind that has more than `most`. Only a token may displace a token,
+/// or requests that fail in an outage would push out the tokens that must last through it.
+fn trim<K: Hash + Eq + Clone>(slots: &mut HashMap<K, Slot>, most: usize, is_of_kind: fn(&Slot) -> bool) {
+    let of_kind = slots.iter().filter(|(_, slot)| is_of_kind(slot));
+    if of_kind.clone().count() > most {
+        let stalest = of_kind.min_by_key(|(_, slot)| slot.used).map(|(key, _)| key.clone());
+        stalest.map(|key| slots.remove(&key));
     }
 }

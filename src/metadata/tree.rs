@@ -76,7 +76,8 @@ impl Node {
         let project = folder(
             false,
             [
-                ("numeric-project-id", facts.project_number.map(Self::Number)),
+                // gcloud takes a server without it for no server. No project has the number 0.
+                ("numeric-project-id", Some(Self::Number(facts.project_number.unwrap_or(0)))),
                 ("project-id", text(facts.project_id)),
             ],
         );
@@ -86,7 +87,7 @@ impl Node {
         root.unwrap_or(Self::Lines(&[]))
     }
 
-    /// A name may itself hold slashes: a principal can stand in for the email.
+    /// A name may itself hold slashes: a principal can stand in for the email. gcloud halves its `//`.
     pub fn find(&self, path: &str) -> Option<&Self> {
         let path = path.trim_start_matches('/');
         let Self::Folder { entries, .. } = self else { return path.is_empty().then_some(self) };
@@ -94,9 +95,12 @@ impl Node {
             return Some(self);
         }
         entries.iter().find_map(|(name, node)| {
-            node.find(
-                path.strip_prefix(name.as_str()).filter(|rest| rest.is_empty() || rest.starts_with('/'))?,
-            )
+            let rest = name.split('/').filter(|part| !part.is_empty()).try_fold(path, |rest, part| {
+                rest.trim_start_matches('/')
+                    .strip_prefix(part)
+                    .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            });
+            node.find(rest?)
         })
     }
 

@@ -1,5 +1,6 @@
 """`podvisa metadata`, with tokens from the real API server."""
 
+import os
 import socket
 import subprocess
 import time
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
-from rig import BINARY, run, until
+from rig import BINARY, CACHE, run, until
 from rig.clouds import subject
 from rig.sdks import PLAIN, REPORTER, TEAM, fleet
 
@@ -94,6 +95,14 @@ def test_entries_and_listings(start):
     ] == [404, 404, 400]
 
 
+@pytest.mark.parametrize("name", [REPORTER, "principal://iam.googleapis.com/projects/-/subject/ns/a/sa/b"])
+def test_gcloud_signs_in_though_no_project_number_is_known(start, clouds, tmp_path, name):
+    me = start(f"--email={name}")
+    env = dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"], URL.removeprefix("http://"))
+    env |= clouds.env() | {"PATH": f"{CACHE}/checkers/bin:{os.defpath}", "HOME": str(tmp_path)}
+    assert clouds.issued[run("gcloud", "auth", "print-access-token", env=env).stdout.strip()] == me
+
+
 def test_only_plain_local_requests_are_answered(start, clouds):
     start()
     for headers in [
@@ -120,6 +129,14 @@ def test_concurrent_callers_share_one_exchange_and_the_cache_is_bounded(start, c
     assert [call["form"]["scope"] for call in clouds.calls] == ["a b"]
     assert len({token(scopes=f"scope-{n}") for n in range(64)}) == 64
     assert token(scopes="a,b") != first
+
+
+def test_failed_requests_do_not_push_out_a_token(start, clouds):
+    start()
+    first, clouds.failures = token(), 1000
+    with ThreadPoolExecutor(100) as pool:
+        assert set(pool.map(lambda n: get(f"{ACCOUNT}/token", scopes=n).status_code, range(100))) == {503}
+    assert token() == first
 
 
 def test_it_retries_renews_early_and_rides_out_an_outage(start, clouds, cluster, tmp_path):
