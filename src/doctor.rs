@@ -94,7 +94,7 @@ impl Doctor<'_> {
             && patient.pods().is_some()
         {
             needs.add_template(namespace, &pod, decision);
-            identity::static_keys(&pod, decision, namespace, &patient.editable(&pod), report);
+            identity::variables(&pod, decision, namespace, &patient.editable(&pod), report);
         }
         let mut found = false;
         let mut each = |object: &str| {

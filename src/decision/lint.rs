@@ -18,8 +18,8 @@ const KNOWN_SUFFIXES: [&str; 5] =
 /// A key that is misspelt, on the wrong object, or written as a label.
 pub struct Slip {
     pub warning: String,
-    /// As `KEY=VALUE`, where it would count on the ServiceAccount.
-    pub for_account: Option<String>,
+    /// The key and its value, where it would count on the ServiceAccount but not on a pod.
+    pub for_account: Option<(Key, String)>,
 }
 
 impl From<String> for Slip {
@@ -129,16 +129,16 @@ pub fn intended(config: &Config, name: &str) -> Option<String> {
 
 /// `None` is a workload.
 fn keys(config: &Config, metadata: &Metadata<'_>, carrier: Option<Carrier>) -> impl Iterator<Item = Slip> {
-    let astray = |key: Key, name: &str, value: &str, warning| Slip {
+    let astray = |key: Key, value: &str, warning| Slip {
         warning,
-        for_account: key.counts_on(Carrier::ServiceAccount).then(|| format!("{name}={value}")),
+        for_account: (key.counts_on(Carrier::ServiceAccount) && !key.counts_on(Carrier::Pod))
+            .then(|| (key, value.into())),
     };
     let annotations =
         metadata.annotations.iter().filter_map(move |(name, value)| match Key::parse(config, name) {
             Some(key) if carrier.is_some_and(|carrier| key.counts_on(carrier)) => None,
             Some(key) => Some(astray(
                 key,
-                name,
                 value,
                 format!("annotation {name} has no effect here: put it on {}", home(key)),
             )),
@@ -153,7 +153,7 @@ fn keys(config: &Config, metadata: &Metadata<'_>, carrier: Option<Carrier>) -> i
         });
     let labels = metadata.labels.iter().filter_map(move |(name, value)| {
         let key = Key::parse(config, name)?;
-        Some(astray(key, name, value, format!("{name} must be an annotation on {}, not a label", home(key))))
+        Some(astray(key, value, format!("{name} must be an annotation on {}, not a label", home(key))))
     });
     annotations.chain(labels).take(MOST)
 }

@@ -251,6 +251,11 @@ impl Variable<'_> {
     pub fn is_blank(&self) -> bool {
         self.value.is_empty() && self.value_from.is_none()
     }
+
+    /// Whether only the kubelet knows its value.
+    pub fn is_indirect(&self) -> bool {
+        self.value_from.is_some() || self.value.contains("$(")
+    }
 }
 
 impl<'a> Volume<'a> {

@@ -8,7 +8,7 @@ use super::{
     target::{self, Patient, kubectl},
 };
 use crate::decision::{
-    self, Decision, Refusal,
+    self, Context, Decision, Refusal,
     clouds::{Identities, azure},
     keys::{AZURE_LABEL, Key, SKIP_LABEL},
     lint,
@@ -71,24 +71,24 @@ pub fn annotations(
 
 /// Reports keys on a pod or a workload that have no effect there. Returns whether that is a fault.
 fn misplaced(
-    doctor: &Doctor<'_>,
+    Context { config, account, .. }: Context<'_>,
     label: &str,
-    namespace: &str,
     pod: &Pod<'_>,
     workload: Option<&Metadata<'_>>,
     grave: bool,
     report: &mut Report,
 ) -> bool {
-    let config = &doctor.installation.config;
     let slips: Vec<_> = match workload {
         Some(own) => lint::workload(config, own, &pod.metadata).collect(),
         None => lint::pod(config, &pod.metadata).collect(),
     };
-    let account = format!("serviceaccount/{}", pod.spec.account_name());
+    let (namespace, home) = (account.namespace, format!("serviceaccount/{}", account.name));
     for slip in &slips {
         let fix = match &slip.for_account {
-            Some(annotation) => kubectl(namespace, ["annotate", &account, annotation]),
-            None => kubectl(namespace, ["edit", label.split_once('/').map_or(label, |(_, object)| object)]),
+            Some((key, value)) if account.annotations.get(*key).is_none() => {
+                kubectl(namespace, ["annotate", &home, &format!("{}={value}", key.name(config))])
+            }
+            _ => kubectl(namespace, ["edit", label.split_once('/').map_or(label, |(_, object)| object)]),
         };
         report.about(Step::Account, "keys", label).end(
             if grave { Status::Fault } else { Status::Warning },
@@ -146,7 +146,7 @@ pub fn check(
             .filter(|pointer| !pointer.is_empty())
             .map(|_| patient.object.metadata())
             .transpose()?;
-        if misplaced(doctor, label, namespace, &pod, workload.as_ref(), offered.is_empty(), report) {
+        if misplaced(context, label, &pod, workload.as_ref(), offered.is_empty(), report) {
             return Ok(());
         }
     }
@@ -251,7 +251,14 @@ pub fn check_in_passing(doctor: &Doctor<'_>, inventory: &Inventory, pod: &Pod<'_
         (&*pod.metadata.namespace, pod.spec.account_name(), target::label(pod), target::owner(pod));
     let offered = offers(doctor, inventory, namespace, name);
     if pod.metadata.labels.get(SKIP_LABEL).is_some()
-        || misplaced(doctor, &label, namespace, pod, None, offered.is_empty(), report)
+        || misplaced(
+            doctor.context(inventory, namespace, name),
+            &label,
+            pod,
+            None,
+            offered.is_empty(),
+            report,
+        )
     {
         return;
     }

@@ -31,8 +31,23 @@ pub fn shadows<'a>(
     })
 }
 
-/// `object` is the `KIND/NAME` that holds the template.
-pub fn static_keys(pod: &Pod<'_>, decision: &Decision, namespace: &str, object: &str, report: &mut Report) {
+/// What the containers' own variables do to the identity. `object` is the `KIND/NAME` that holds the template.
+pub fn variables(pod: &Pod<'_>, decision: &Decision, namespace: &str, object: &str, report: &mut Report) {
+    static_keys(pod, decision, namespace, object, report);
+    if decision.identities.gcp.as_ref().is_some_and(gcp::Gcp::has_sidecar) {
+        for (_, container, _) in shadows(pod, decision).filter(|(cloud, ..)| *cloud == "gcp") {
+            if let Some(why) = sidecar::diverted(container) {
+                report.about(Step::Identity, "proxy", &format!("{namespace}/{object}")).end(
+                    Status::Warning,
+                    format!("container {} {why}", &*container.name),
+                    None,
+                );
+            }
+        }
+    }
+}
+
+fn static_keys(pod: &Pod<'_>, decision: &Decision, namespace: &str, object: &str, report: &mut Report) {
     for (cloud, container, key) in shadows(pod, decision) {
         for variable in container.env.iter() {
             let (name, blank) = (&*variable.name, variable.is_blank());
@@ -97,7 +112,7 @@ pub fn check(
         None => {}
     }
 
-    static_keys(pod, decision, namespace, &owner, report);
+    variables(pod, decision, namespace, &owner, report);
     for container in pod.spec.all_containers() {
         let own_role = container.variable(aws::ROLE).filter(|own| {
             identities.aws.as_ref().and_then(aws::Aws::role).is_some_and(|role| **role != **own)

@@ -286,6 +286,36 @@
   pod: {spec: {containers: [{name: app, ports: [{containerPort: 80}]}]}}
   refused: needs port 80
 
+- name: the host name must not lead to another server
+  config: *fleet
+  account: {<<: *metadata, podvisa.dev/gcp-metadata-hostname: "true"}
+  pod: {spec: {hostAliases: [{ip: 10.0.0.1, hostnames: [metadata.google.internal]}]}}
+  refused: send metadata.google.internal to "10.0.0.1"
+
+- name: the host name needs the sidecar
+  config: *fleet
+  account: {<<: *asks, podvisa.dev/gcp-metadata-hostname: "true"}
+  lacks: [host 127.0.0.1]
+  warns: ["ignored: it needs podvisa.dev/gcp-mode: metadata"]
+
+- name: a container's proxy must leave the sidecar alone
+  config: *fleet
+  account: *metadata
+  pod:
+    spec:
+      containers:
+        - {name: none, env: [&proxy {name: https_proxy, value: "http://proxy:3128"}]}
+        - {name: other, env: [*proxy, {name: NO_PROXY, value: "localhost,127.0.0.0/8"}]}
+        - {name: half, env: [*proxy, {name: NO_PROXY, value: 127.0.0.1}, {name: no_proxy, value: .svc}]}
+        - {name: listed, env: [*proxy, {name: NO_PROXY, value: ".svc, 127.0.0.1"}]}
+        - {name: unknown, env: [*proxy, {name: NO_PROXY, valueFrom: {configMapKeyRef: {name: proxy, key: not}}}]}
+        - {name: blank, env: [{name: HTTP_PROXY, value: ""}]}
+  has: [none env GCE_METADATA_HOST]
+  warns:
+    - container none sets https_proxy, so its NO_PROXY must list 127.0.0.1
+    - container other sets https_proxy
+    - container half sets https_proxy
+
 - name: the sidecar gets a proxy and a CA, and no other cloud's token
   config: {gcp: {provider: *provider, metadataEnv: {HTTPS_PROXY: "http://proxy:3128"}, metadataCaConfigMap: corporate}}
   account: {<<: *metadata, eks.amazonaws.com/role-arn: "arn:aws:iam::111122223333:role/app"}

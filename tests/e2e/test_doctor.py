@@ -190,10 +190,21 @@ def test_each_misplaced_key_gets_its_own_fix(scene):
 
 
 @pytest.mark.parametrize(
+    "misplaced", [{"annotations": {ROLE: arn("other")}}, {"labels": {"podvisa.dev/skip-containers": "app"}}]
+)
+def test_a_fix_neither_overwrites_nor_widens_a_key(scene, misplaced):
+    scene.cluster.account(scene.namespace, {ROLE: arn("app")})
+    scene.cluster.create(scene.namespace, pod(name="app", **misplaced)).must()
+    [slip] = [check for check in scene.doctor("pod/app")["findings"] if check["check"] == "keys" and "fix" in check]
+    assert slip["fix"].endswith("edit pod/app")
+
+
+@pytest.mark.parametrize(
     "annotations, text, fix",
     [
         ({ROLE: "arn:nonsense"}, "expected a role ARN", "edit serviceaccount/app"),
-        ({ROLE: "arn:see podvisa's config"}, "expected a role ARN", "edit serviceaccount/app"),
+        ({ROLE: "${ROLE_ARN}"}, "expected a role ARN", "edit serviceaccount/app"),
+        ({ROLE: "see podvisa's config"}, "expected a role ARN", "edit serviceaccount/app"),
         ({ROLE: "bare-name"}, "needs aws.accountId", "helm upgrade"),
         ({"podvisa.dev/gcp": "true"}, "Google is not configured", "helm upgrade"),
     ],
@@ -275,6 +286,13 @@ def test_a_static_key_comes_by_env_from(scene):
     )
     scene.app(container={"envFrom": [{"secretRef": {"name": "old"}}]})
     scene.assert_first("static-key", "by envFrom")
+
+
+@pytest.mark.parametrize("mode, expected", [("metadata", ["warning"]), ("file", [])])
+def test_a_proxy_would_get_the_calls_for_the_sidecar(scene, mode, expected):
+    proxy = {"name": "HTTP_PROXY", "value": "http://proxy:3128"}
+    scene.app({EMAIL: REPORTER, "podvisa.dev/gcp-mode": mode}, container={"env": [proxy]})
+    assert statuses(scene.doctor("pod/app"), "proxy") == expected
 
 
 def test_a_key_file_shadows_google(scene):

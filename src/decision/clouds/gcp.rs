@@ -169,6 +169,12 @@ pub fn resolve(sources: &Sources<'_>, pod: &Pod<'_>) -> Result<Option<Gcp>, Refu
         (false, Some(found)) => Delivery::OwnFile(sources.parse(found)?),
         (false, None) => Delivery::File,
     };
+    if sources.find(Key::GcpMode).is_none()
+        && let Some(found) =
+            sources.find(Key::GcpHostname).filter(|found| found.value.parse() == Ok(Switch(true)))
+    {
+        sources.warn(sources.describe(found, "ignored: it needs podvisa.dev/gcp-mode: metadata"));
+    }
     let universe = settings.universe_domain.clone();
     Ok(Some(Gcp {
         federation,
@@ -211,6 +217,12 @@ fn variables(defaults: &ConfigMap, choices: &Choices) -> Vec<Wanted> {
     .into_iter()
     .flatten()
     .collect()
+}
+
+impl Gcp {
+    pub fn has_sidecar(&self) -> bool {
+        matches!(self.delivery, Delivery::Metadata(_))
+    }
 }
 
 impl Identity for Gcp {
@@ -258,6 +270,10 @@ impl Identity for Gcp {
                 Some(pointer) => container.overrides(pointer).is_some(),
                 None => container.sets(name),
             })
+    }
+
+    fn caution(&self, container: &Bare<'_>) -> Option<String> {
+        self.has_sidecar().then(|| sidecar::diverted(container.whole)).flatten()
     }
 
     fn defaults(&self) -> Option<ConfigMap> {

@@ -38,7 +38,8 @@ impl RoleArn {
             Some(account) => {
                 format!("arn:{}:iam::{account}:role/{text}", region.map_or("aws", partition_of)).parse()
             }
-            None => Err(NO_ACCOUNT),
+            // Only text that could be a name is the config's fault.
+            None => format!("arn:aws:iam:::role/{text}").parse::<Self>().and(Err(NO_ACCOUNT)),
         }
     }
 

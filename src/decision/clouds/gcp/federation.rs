@@ -34,7 +34,8 @@ impl Federation {
         namespace: &str,
         chosen: Option<&Provider>,
     ) -> Result<Self, &'static str> {
-        const NO_MEMBERSHIP: &str = "gcp.fromMembership is set, but no Membership named \"membership\" gives the pool and the identity provider";
+        const NO_MEMBERSHIP: &str = "gcp.fromMembership is set, but no Membership named \"membership\" gives the pool and the identity provider. \
+            Register the cluster with its fleet, or name both in podvisa's config";
         let membership = facts.membership.clone().filter(|_| settings.from_membership).unwrap_or_default();
         let team = settings.team_pool(namespace);
         if let Some(provider) = chosen.or(settings.provider.as_ref().filter(|_| team.is_none())) {

@@ -9,8 +9,9 @@ use crate::decision::{
     Refusal,
     grant::{Content, File, Grant, Role, Sidecar, Wanted, escape},
     keys::Key,
-    pod::{Container, Pod},
+    pod::{Container, HostAlias, Pod, Variable},
     sources::Sources,
+    values::quoted,
 };
 
 pub const NAME: &str = "podvisa-metadata";
@@ -29,6 +30,28 @@ pub fn is_ours(container: &Container<'_>) -> bool {
 /// Whether an argument of the sidecar decides who the pod is, rather than tunes.
 pub fn identifies(arg: &&str) -> bool {
     arg.starts_with("--audience=") || arg.starts_with("--impersonate=")
+}
+
+/// Says why a container's SDKs would send their calls for the sidecar to a proxy. podvisa cannot
+/// mend that: a `NO_PROXY` of its own would hide the one from the image or from `envFrom`.
+pub fn diverted(container: &Container<'_>) -> Option<String> {
+    let named = |names: &'static [&str]| {
+        container
+            .env
+            .iter()
+            .filter(move |variable| names.iter().any(|name| variable.name.eq_ignore_ascii_case(name)))
+    };
+    let proxy = named(&["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]).find(|variable| !variable.is_blank())?;
+    // Node's library takes no range and no `*`, and the SDKs differ in which spelling they prefer.
+    let may_exempt =
+        |list: &Variable<'_>| list.is_indirect() || list.value.split(',').any(|host| host.trim() == LOOPBACK);
+    let mut lists = named(&["NO_PROXY"]).peekable();
+    (lists.peek().is_none() || !lists.all(may_exempt)).then(|| {
+        format!(
+            "sets {}, so its NO_PROXY must list {LOOPBACK} for SDKs to reach the metadata sidecar",
+            &*proxy.name
+        )
+    })
 }
 
 #[derive(Debug)]
@@ -174,6 +197,12 @@ fn port(pod: &Pod<'_>, hostname: bool) -> Result<u16, String> {
         return (FIRST_PORT..u16::MAX)
             .find(|port| !taken.contains(&i32::from(*port)))
             .ok_or_else(|| "no port is free".into());
+    }
+    let is_elsewhere = |alias: &&HostAlias<'_>| {
+        &*alias.ip != LOOPBACK && alias.hostnames.iter().any(|name| &**name == HOSTNAME)
+    };
+    if let Some(alias) = spec.host_aliases.iter().find(is_elsewhere) {
+        return Err(format!("its hostAliases send {HOSTNAME} to {}. Remove that alias", quoted(&alias.ip)));
     }
     let bars_port_80 = spec
         .sysctls()
