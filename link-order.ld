@@ -27,6 +27,7 @@ SECTIONS {
 *(.text*._RNvMNtNtCs*_4core3net6parserNtB2_6Parser14read_ipv6_addr*)
 *(.text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec*)
 *(.text*._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now*)
+*(.text*._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended*)
 *(.text*._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar12wait_timeout*)
 *(.text*._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB5_10UnixStream9try_clone*)
 *(.text*._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB5_4Once4call*)
