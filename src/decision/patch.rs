@@ -241,10 +241,7 @@ impl Builder<'_> {
             }
             self.patch.edit_list(path, length, stale.as_slice(), fresh.as_slice(), End::Back);
         };
-        let alias = spec
-            .host_aliases
-            .iter()
-            .position(|alias| alias.hostnames.iter().any(|name| &**name == sidecar::HOSTNAME));
+        let alias = spec.host_aliases.iter().position(|alias| alias.names(sidecar::HOSTNAME));
         let item = || json!({"ip": sidecar::LOOPBACK, "hostnames": [sidecar::HOSTNAME]});
         edit(sidecar::HOSTNAME, "/spec/hostAliases", spec.host_aliases.len(), alias, &item);
         let sysctl = spec.sysctls().iter().position(|sysctl| &*sysctl.name == sidecar::SYSCTL);

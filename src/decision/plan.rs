@@ -254,12 +254,7 @@ impl Planner<'_> {
         record.also.extend(plan.labels.iter().map(|(name, _)| name.to_string()));
         if let Some(container) = &plan.sidecar {
             record.sidecar = container.container["image"].as_str().map(Into::into);
-            let users_alias = pod
-                .spec
-                .host_aliases
-                .iter()
-                .flat_map(|alias| alias.hostnames.iter())
-                .any(|name| &**name == sidecar::HOSTNAME);
+            let users_alias = pod.spec.host_aliases.iter().any(|alias| alias.names(sidecar::HOSTNAME));
             let users_sysctl = pod.spec.sysctls().iter().any(|sysctl| &*sysctl.name == sidecar::SYSCTL);
             for (name, is_there) in [(sidecar::HOSTNAME, users_alias), (sidecar::SYSCTL, users_sysctl)] {
                 if container.hostname && (!is_there || owned.also(name)) {

@@ -247,6 +247,12 @@ impl Container<'_> {
     }
 }
 
+impl HostAlias<'_> {
+    pub fn names(&self, host: &str) -> bool {
+        self.hostnames.iter().any(|name| &**name == host)
+    }
+}
+
 impl Variable<'_> {
     pub fn is_blank(&self) -> bool {
         self.value.is_empty() && self.value_from.is_none()

@@ -53,11 +53,7 @@ impl Needs {
 
     fn add_sources(&mut self, namespace: &str, pod: &Pod<'_>, decision: &Decision) {
         // In file mode podvisa sets Google's variable itself, and `env` beats `envFrom`.
-        let by_file = decision
-            .identities
-            .gcp
-            .as_ref()
-            .is_some_and(|gcp| !matches!(gcp.delivery, Delivery::Metadata(_)));
+        let by_file = decision.identities.gcp.as_ref().is_some_and(|gcp| !gcp.has_sidecar());
         for (cloud, container, key) in
             shadows(pod, decision).filter(|(_, container, key)| container.variable(key).is_none())
         {

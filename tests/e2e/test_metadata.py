@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from rig import BINARY, CACHE, run, until
-from rig.clouds import subject
+from rig.clouds import metadata_at, subject
 from rig.sdks import PLAIN, REPORTER, TEAM, fleet
+from rig.sidecar import trusted
 
 URL = "http://127.0.0.1:16321"
 ACCOUNT = "instance/service-accounts/default"
@@ -32,17 +33,8 @@ def start(cluster, clouds, tmp_path):
     namespace, log, processes = cluster.namespace(), tmp_path / "log", []
 
     def start(*flags, audiences=None, email=None):
-        audiences = audiences or fleet()
-        (tmp_path / "token").write_text(cluster.token(namespace, "default", audiences[1]))
-        clouds.trust_google(*audiences, subject(namespace, "default"), email)
-        flags += (f"--impersonate={email}",) if email else ()
-        command = [
-            BINARY,
-            "metadata",
-            f"--token-file={tmp_path}/token",
-            f"--audience={audiences[0]}",
-            "--log-level=debug",
-        ]
+        identity = trusted(cluster, clouds, tmp_path, namespace, audiences or fleet(), email)
+        command = [BINARY, "metadata", *identity, "--log-level=debug"]
         processes.append(subprocess.Popen([*command, *flags], env=clouds.env(), stderr=log.open("w")))
         until(lambda: run(BINARY, "metadata", "--probe", check=False).returncode == 0)
         return subject(namespace, "default")
@@ -98,7 +90,7 @@ def test_entries_and_listings(start):
 @pytest.mark.parametrize("name", [REPORTER, "principal://iam.googleapis.com/projects/-/subject/ns/a/sa/b"])
 def test_gcloud_signs_in_though_no_project_number_is_known(start, clouds, tmp_path, name):
     me = start(f"--email={name}")
-    env = dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"], URL.removeprefix("http://"))
+    env = metadata_at(URL.removeprefix("http://"))
     env |= clouds.env() | {"PATH": f"{CACHE}/checkers/bin:{os.defpath}", "HOME": str(tmp_path)}
     assert clouds.issued[run("gcloud", "auth", "print-access-token", env=env).stdout.strip()] == me
 

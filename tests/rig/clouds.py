@@ -31,6 +31,10 @@ def in_seconds(seconds):
     return (datetime.now(UTC) + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def metadata_at(address):
+    return dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"], address)
+
+
 def subject(namespace, name):
     return f"system:serviceaccount:{namespace}:{name}"
 
@@ -69,8 +73,7 @@ class Clouds:
         }
 
     def no_metadata(self):
-        addresses = dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"], self.address)
-        return {"NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none", **addresses}
+        return {"NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none", **metadata_at(self.address)}
 
     def trust_role(self, role, who):
         provider = self.issuer.removeprefix("https://")

@@ -1,4 +1,4 @@
-"""One `podvisa metadata` process and a client of it, for measuring and profiling."""
+"""How to start `podvisa metadata`, and one such process with a client, for measuring and profiling."""
 
 import http.client
 import socket
@@ -11,6 +11,14 @@ from .sdks import REPORTER, fleet
 
 PORT = 16321
 ACCOUNT = "/computeMetadata/v1/instance/service-accounts/default"
+
+
+def trusted(cluster, clouds, folder, namespace, audiences, email):
+    """Writes a token that `clouds` accepts. Returns the flags that make a sidecar use it."""
+    clouds.trust_google(*audiences, subject(namespace, "default"), email)
+    (folder / "token").write_text(cluster.token(namespace, "default", audiences[1]))
+    impersonate = [f"--impersonate={email}"] if email else []
+    return [f"--token-file={folder}/token", f"--audience={audiences[0]}", *impersonate]
 
 
 def connect():
@@ -31,10 +39,8 @@ class Sidecar:
     """It impersonates, which runs the most code. `command` ends in the binary."""
 
     def __init__(self, cluster, folder, *command):
-        self.clouds, namespace, (sts_audience, audience) = Clouds(cluster, folder), cluster.namespace(), fleet()
-        self.clouds.trust_google(sts_audience, audience, subject(namespace, "default"), REPORTER)
-        (folder / "token").write_text(cluster.token(namespace, "default", audience))
-        flags = [f"--token-file={folder}/token", f"--audience={sts_audience}", f"--impersonate={REPORTER}"]
+        self.clouds = Clouds(cluster, folder)
+        flags = trusted(cluster, self.clouds, folder, cluster.namespace(), fleet(), REPORTER)
         flags += [f"--port={PORT}", "--project-id=acme", "--project-number=42", "--cluster-name=edge-1"]
         # By name, so that the resolver runs, as it does in a pod.
         env = self.clouds.env() | {"HTTPS_PROXY": self.clouds.url.replace("127.0.0.1", "localhost")}

@@ -9,7 +9,7 @@ use crate::decision::{
     Refusal,
     grant::{Content, File, Grant, Role, Sidecar, Wanted, escape},
     keys::Key,
-    pod::{Container, HostAlias, Pod, Variable},
+    pod::{Container, Pod, Variable},
     sources::Sources,
     values::quoted,
 };
@@ -198,10 +198,9 @@ fn port(pod: &Pod<'_>, hostname: bool) -> Result<u16, String> {
             .find(|port| !taken.contains(&i32::from(*port)))
             .ok_or_else(|| "no port is free".into());
     }
-    let is_elsewhere = |alias: &&HostAlias<'_>| {
-        &*alias.ip != LOOPBACK && alias.hostnames.iter().any(|name| &**name == HOSTNAME)
-    };
-    if let Some(alias) = spec.host_aliases.iter().find(is_elsewhere) {
+    if let Some(alias) =
+        spec.host_aliases.iter().find(|alias| alias.names(HOSTNAME) && &*alias.ip != LOOPBACK)
+    {
         return Err(format!("its hostAliases send {HOSTNAME} to {}. Remove that alias", quoted(&alias.ip)));
     }
     let bars_port_80 = spec
