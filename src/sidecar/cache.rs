@@ -1,6 +1,11 @@
 //! Holds tokens, renews them ahead of expiry, and lets concurrent callers share one exchange.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::{BoxFuture, FutureExt, Shared};
 use jiff::{SignedDuration, Timestamp};
@@ -12,34 +17,57 @@ use crate::exchange::{Error, Token};
 const MOST_TOKENS: usize = 64;
 /// Each holds a connection, and all of them stay open while the token service hangs.
 const MOST_EXCHANGES: usize = 16;
-const QUEUE_TIME: std::time::Duration = std::time::Duration::from_secs(10);
+const QUEUE_TIME: Duration = Duration::from_secs(10);
 /// A token closer than this to its end is of no use to the caller.
 const MARGIN: SignedDuration = SignedDuration::from_secs(5);
 /// Some SDKs take a token with less time left than this as already stale.
 const SHORT: SignedDuration = SignedDuration::from_mins(4);
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(1);
 /// Keeps a caller in a tight loop from passing each failure on to the token service.
-const COOL_DOWN: SignedDuration = SignedDuration::from_secs(1);
+const COOL_DOWN: Duration = Duration::from_secs(1);
 
 type Flight = Shared<BoxFuture<'static, Result<Token, Error>>>;
 
+/// The wall clock can be set back, and the steady one stands still while the machine is suspended.
+#[derive(Clone, Copy)]
+struct Now {
+    wall: Timestamp,
+    steady: Instant,
+}
+
+struct Held {
+    token: Token,
+    fetched: Now,
+}
+
+impl Held {
+    /// The token and whether to renew it, unless it is used up. The clock that has moved further counts.
+    fn at(&self, now: Now) -> Option<(Token, bool)> {
+        let life = self.token.expires.duration_since(self.fetched.wall);
+        let steady_age = SignedDuration::try_from(now.steady - self.fetched.steady).ok()?;
+        let left = life - now.wall.duration_since(self.fetched.wall).max(steady_age);
+        (left > MARGIN).then(|| (Token { expires: now.wall + left, ..self.token.clone() }, left <= life / 2))
+    }
+}
+
 #[derive(Default)]
 struct Slot {
-    /// With the time from which to renew it.
-    token: Option<(Token, Timestamp)>,
+    token: Option<Held>,
     flight: Option<Flight>,
-    failure: Option<(Error, Timestamp)>,
-    used: Timestamp,
+    failure: Option<(Error, Instant)>,
+    used: Option<Instant>,
 }
 
 pub struct Cache<K> {
     slots: Arc<Mutex<HashMap<K, Slot>>>,
     exchanges: Arc<Semaphore>,
+    clock: fn() -> Now,
 }
 
 impl<K> Default for Cache<K> {
     fn default() -> Self {
-        Self { slots: Arc::default(), exchanges: Semaphore::new(MOST_EXCHANGES).into() }
+        let clock = || Now { wall: Timestamp::now(), steady: Instant::now() };
+        Self { slots: Arc::default(), exchanges: Semaphore::new(MOST_EXCHANGES).into(), clock }
     }
 }
 
@@ -51,18 +79,18 @@ impl<K: Hash + Eq + Clone + Send + 'static> Cache<K> {
     ) -> Result<Token, Error> {
         let mut turn = None;
         let (now, valid, flight) = loop {
-            let now = Timestamp::now();
+            let now = (self.clock)();
             {
                 let mut slots = self.slots.lock();
                 if !slots.contains_key(&key) {
                     trim(&mut slots, MOST_TOKENS - 1, |slot| slot.token.is_none() && slot.flight.is_none());
                 }
                 let slot = slots.entry(key.clone()).or_default();
-                slot.used = now;
-                let valid = slot.token.clone().filter(|(token, _)| now + MARGIN < token.expires);
+                slot.used = Some(now.steady);
+                let valid = slot.token.as_ref().and_then(|held| held.at(now));
                 let valid = match (valid, &slot.failure) {
-                    (Some((token, renew_at)), _) if now < renew_at => return Ok(token),
-                    (valid, Some((error, at))) if now < *at + COOL_DOWN => {
+                    (Some((token, false)), _) => return Ok(token),
+                    (valid, Some((error, at))) if now.steady < *at + COOL_DOWN => {
                         return valid.map(|(token, _)| token).ok_or_else(|| error.clone());
                     }
                     // While the service is failing, nobody who has a token waits for the next try.
@@ -87,7 +115,7 @@ impl<K: Hash + Eq + Clone + Send + 'static> Cache<K> {
         drop(turn);
         match valid {
             None => flight.await,
-            Some((token, wait)) if wait && now + SHORT > token.expires => {
+            Some((token, wait)) if wait && now.wall + SHORT > token.expires => {
                 Ok(tokio::time::timeout(PATIENCE, flight).await.ok().and_then(Result::ok).unwrap_or(token))
             }
             Some((token, _)) => Ok(token),
@@ -101,16 +129,16 @@ impl<K: Hash + Eq + Clone + Send + 'static> Cache<K> {
         fetch: BoxFuture<'static, Result<Token, Error>>,
         turn: OwnedSemaphorePermit,
     ) -> Flight {
-        let slots = self.slots.clone();
+        let (slots, clock) = (self.slots.clone(), self.clock);
         let flight = fetch.inspect(move |fetched| {
             drop(turn);
-            let now = Timestamp::now();
+            let now = clock();
             let mut slots = slots.lock();
             if let Some(slot) = slots.get_mut(&key) {
                 slot.flight = None;
-                slot.failure = fetched.as_ref().err().map(|error| (error.clone(), now));
+                slot.failure = fetched.as_ref().err().map(|error| (error.clone(), now.steady));
                 if let Ok(token) = fetched {
-                    slot.token = Some((token.clone(), now + token.expires.duration_since(now) / 2));
+                    slot.token = Some(Held { token: token.clone(), fetched: now });
                 }
             }
             trim(&mut slots, MOST_TOKENS, |slot| slot.token.is_some());
@@ -128,5 +156,55 @@ fn trim<K: Hash + Eq + Clone>(slots: &mut HashMap<K, Slot>, most: usize, is_of_k
     if of_kind.clone().count() > most {
         let stalest = of_kind.min_by_key(|(_, slot)| slot.used).map(|(key, _)| key.clone());
         stalest.map(|key| slots.remove(&key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    thread_local! {
+        static NOW: Cell<Now> = Cell::new(Now { wall: Timestamp::UNIX_EPOCH, steady: Instant::now() });
+    }
+
+    fn move_clocks(wall_minutes: i64, steady_minutes: u64) {
+        let Now { wall, steady } = NOW.get();
+        let (wall, steady) =
+            (wall + SignedDuration::from_mins(wall_minutes), steady + Duration::from_mins(steady_minutes));
+        NOW.set(Now { wall, steady });
+    }
+
+    /// The token's text and its minutes left. A service that is up gives one of an hour.
+    async fn get(cache: &Cache<()>, service_gives: Option<&str>) -> Option<(String, i64)> {
+        let expires = NOW.get().wall + SignedDuration::from_hours(1);
+        let fetched = service_gives.map(|text| Token { text: text.into(), expires }).ok_or(Error::Busy);
+        let token = cache.get((), || std::future::ready(fetched).boxed()).await.ok()?;
+        Some((token.text, token.expires.duration_since(NOW.get().wall).as_mins()))
+    }
+
+    fn cache() -> Cache<()> {
+        Cache { clock: || NOW.get(), ..Cache::default() }
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_not_kept_for_as_long_as_the_clock_was_set_back() {
+        let cache = cache();
+        assert_eq!([get(&cache, None).await, get(&cache, Some("new")).await], [None, None]);
+        move_clocks(-10, 1);
+        assert_eq!(get(&cache, Some("new")).await, Some(("new".into(), 60)));
+    }
+
+    #[tokio::test]
+    async fn a_token_ages_by_the_clock_that_moved_further() {
+        for (wall, steady) in [(-10, 20), (20, 0)] {
+            let cache = cache();
+            get(&cache, Some("old")).await;
+            move_clocks(wall, steady);
+            assert_eq!(get(&cache, None).await, Some(("old".into(), 40)));
+            move_clocks(wall * 2, steady * 2);
+            assert_eq!(get(&cache, Some("new")).await, Some(("new".into(), 60)));
+        }
     }
 }
