@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    pod::Spec,
+    pod::{self, Spec},
     sidecar::is_helper,
     values::{Expected, builtin, checked_text},
 };
@@ -94,14 +94,35 @@ impl Resources {
         self.contradictions().is_empty()
     }
 
+    /// For a pod that has amounts as a whole. Its own containers may already request all of that, so the new one
+    /// shares it. It must say so, or a LimitRange would give it defaults that the pod has no room for.
+    fn within(&self, whole: &pod::Resources<'_>, mut chosen: Self) -> Self {
+        for name in BASIC {
+            let request = chosen.requests.entry(name.into()).or_insert_with(|| builtin("0"));
+            if let Some(most) = whole.limits.get(name).and_then(|limit| limit.parse::<Quantity>().ok()) {
+                let usual = self
+                    .limits
+                    .get(name)
+                    .map(|usual| if amount(usual) < amount(request) { request } else { usual });
+                let own =
+                    chosen.limits.remove(name).or(usual.cloned()).filter(|own| amount(own) < amount(&most));
+                chosen.limits.insert(name.into(), own.unwrap_or(most));
+            }
+        }
+        for name in chosen.contradictions() {
+            chosen.requests.insert(name.clone(), chosen.limits[&name].clone());
+        }
+        chosen
+    }
+
     /// The amounts for one pod. `chosen` comes from an annotation.
     pub fn fit(&self, pod: &Spec<'_>, chosen: Option<Self>) -> Self {
-        // Its own containers may already request all that such a pod has, so the new one shares that.
-        let has_own = pod.resources.iter().any(|own| !own.requests.is_empty() || !own.limits.is_empty());
-        if has_own {
-            return Self::none();
-        }
         let (mut fitted, chosen) = (self.clone(), chosen.unwrap_or_else(Self::none));
+        if let Some(whole) =
+            pod.resources.as_ref().filter(|own| !own.requests.is_empty() || !own.limits.is_empty())
+        {
+            return self.within(whole, chosen);
+        }
         fitted.requests.extend(chosen.requests.clone());
         fitted.limits.extend(chosen.limits);
         for name in fitted.contradictions() {

@@ -39,7 +39,16 @@ fn an_annotation_adjusts_its_resources_and_keeps_them_valid() {
 
 #[test]
 fn it_shares_the_resources_of_a_pod_that_has_its_own() {
-    assert_eq!(sidecar("", &json!({"resources": {"limits": {"cpu": "100m"}}}))["resources"], json!({}));
+    let of = |annotation| {
+        sidecar(annotation, &json!({"resources": {"limits": {"cpu": "100m", "memory": "2Gi"}}}))["resources"]
+            .take()
+    };
+    let amounts = |request, limit| json!({"requests": {"cpu": request, "memory": "0"}, "limits": {"cpu": limit, "memory": "32Mi"}});
+    assert_eq!(of("requests.memory=1Gi")["limits"]["memory"], "1Gi");
+    assert_eq!(
+        ["", "requests.cpu=20m, limits.cpu=50m", "requests.cpu=2, limits.cpu=3"].map(of),
+        [amounts("0", "100m"), amounts("20m", "50m"), amounts("100m", "100m")]
+    );
 }
 
 #[test]

@@ -128,6 +128,19 @@ class TestWithEveryCloud:
         cluster.annotate(namespace, {"podvisa.dev/sidecar-resources": "requests.cpu=100m"})
         cluster.create(namespace, burstable).must()
 
+    @pytest.mark.parametrize("helper", ["podvisa.dev/aws-mode=metadata", "podvisa.dev/verify=true"])
+    def test_a_limit_ranges_defaults_do_not_push_podvisas_container_past_the_pods_own_resources(self, cluster, helper):
+        namespace = cluster.namespace()
+        cluster.account(namespace, dict([(ROLE, arn("app")), helper.split("=")]))
+        limit = {"type": "Container", "defaultRequest": {"cpu": "200m", "memory": "128Mi"}}
+        limit["max"] = {"cpu": "1", "memory": "1Gi"}
+        cluster.create(namespace, {"kind": "LimitRange", "metadata": {"name": "a"}, "spec": {"limits": [limit]}}).must()
+        until(lambda: cluster.create(namespace, pod("default")).must()["spec"]["containers"][0]["resources"])
+        amounts = {"limits": {"cpu": "100m", "memory": "64Mi"}}
+        made = cluster.create(namespace, pod(resources=amounts, container={"resources": amounts})).must()
+        assert made["spec"]["initContainers"] and made["status"]["qosClass"] == "Guaranteed"
+        cluster.create(namespace, pod(resources={"limits": {"cpu": "2", "memory": "2Gi"}})).must()
+
     @pytest.mark.parametrize("name", ["pod-identity-webhook", "zzz-after-podvisa"])
     def test_beside_another_injector_nothing_is_doubled(self, cluster, tmp_path, name):
         namespace = cluster.namespace(labels={"peer": name})
