@@ -107,6 +107,7 @@ pub struct Variable<'a> {
 struct ValueSource {
     secret_key_ref: Option<KeyReference>,
     config_map_key_ref: Option<KeyReference>,
+    file_key_ref: Option<KeyReference>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -297,12 +298,12 @@ impl Variable<'_> {
         self.value.trim().is_empty() && self.value_from.is_none()
     }
 
-    /// Whether the container starts without it when its Secret or ConfigMap does not exist.
+    /// Whether the container starts without it when its Secret, ConfigMap or file does not exist.
     pub fn is_optional(&self) -> bool {
         let mut references = self
             .value_from
             .iter()
-            .flat_map(|source| [&source.secret_key_ref, &source.config_map_key_ref])
+            .flat_map(|source| [&source.secret_key_ref, &source.config_map_key_ref, &source.file_key_ref])
             .flatten();
         references.any(|reference| reference.optional == Some(true))
     }

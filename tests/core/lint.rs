@@ -68,3 +68,24 @@ fn a_service_account_hears_of_what_will_not_work() {
     }
     assert_eq!(warnings(plain, &"n".repeat(101), &json!({"podvisa.dev/gcp": "true"})), [""; 0]);
 }
+
+#[test]
+fn keys_from_an_optional_source_of_any_kind_are_only_a_warning() {
+    use podvisa::decision::{
+        Target,
+        finding::{Kind, Severity},
+    };
+    let world = World::new("", &json!({crate::world::ROLE: crate::world::arn("app")}));
+    for source in ["secretKeyRef", "configMapKeyRef", "fileKeyRef"] {
+        for (optional, expected) in [(true, Severity::Warning), (false, Severity::Fault)] {
+            let mut pod = crate::world::pod();
+            pod["spec"]["containers"][0]["env"] =
+                json!([{"name": "AWS_ACCESS_KEY_ID", "valueFrom": {source: {"optional": optional}}}]);
+            let finding = world.review(&pod, Target::Manifest).unwrap().0.findings.remove(0);
+            assert!(
+                matches!(finding.kind, Kind::Container { severity, .. } if severity == expected),
+                "{source}: {finding}"
+            );
+        }
+    }
+}
