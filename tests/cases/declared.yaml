@@ -150,3 +150,8 @@
   earlier: {account: *mesh}
   lacks: [podvisa-mesh]
   warns: *updated
+
+- name: Databricks gets the token's path under both of its names
+  config: {providers: {databricks: {preset: databricks, url: "https://acme.cloud.databricks.com"}}}
+  account: {providers.podvisa.dev/databricks: "true"}
+  has: [DATABRICKS_OIDC_TOKEN_FILE=/var/run/secrets/podvisa.dev/databricks/token, DATABRICKS_OIDC_TOKEN_FILEPATH=/]

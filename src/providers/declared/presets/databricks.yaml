@@ -6,5 +6,7 @@ env:
   DATABRICKS_HOST: "{url}"
   DATABRICKS_AUTH_TYPE: file-oidc
   DATABRICKS_OIDC_TOKEN_FILEPATH: "{tokenFile}"
+  # The SDK for Python reads only this one before 0.103.
+  DATABRICKS_OIDC_TOKEN_FILE: "{tokenFile}"
   DATABRICKS_CLIENT_ID: "{value}"
 defaults: {value: ""}
