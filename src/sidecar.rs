@@ -113,6 +113,12 @@ pub fn read_token(file: &Path) -> Result<String, Error> {
         .map_err(|error| Error::NoToken(error.to_string()))
 }
 
+/// STS gives these two codes when it could not fetch the issuer's keys, and AWS's own SDKs try again.
+fn is_worth_retrying(error: &Error) -> bool {
+    let codes = ["IDPCommunicationError", "InvalidIdentityToken"];
+    error.is_transient() || matches!(error, Error::Refused(refusal) if codes.contains(&&*refusal.code))
+}
+
 pub async fn retry<F: Future<Output = Result<Token, Error>>>(
     attempt: impl FnMut() -> F,
 ) -> Result<Token, Error> {
@@ -120,7 +126,7 @@ pub async fn retry<F: Future<Output = Result<Token, Error>>>(
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(3).with_jitter();
     attempt
         .retry(delays)
-        .when(Error::is_transient)
+        .when(is_worth_retrying)
         .await
         .inspect_err(|error| tracing::warn!(%error, "an exchange failed"))
 }

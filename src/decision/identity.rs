@@ -250,4 +250,6 @@ pub enum Content {
     Theirs { config_map: String, key: &'static str },
     /// It travels in an annotation of the pod.
     Annotation { name: &'static str, text: String },
+    /// The kubelet takes it from a field of the pod, such as `metadata.uid`.
+    Field(&'static str),
 }

@@ -175,6 +175,20 @@ struct Projected<'a> {
 struct Projection<'a> {
     service_account_token: Option<Box<Token<'a>>>,
     config_map: Option<Box<ConfigMapSource<'a>>>,
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<Box<Fields<'a>>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Fields<'a> {
+    items: List<FieldFile<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct FieldFile<'a> {
+    path: Text<'a>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -325,6 +339,12 @@ impl<'a> Volume<'a> {
 
     pub fn config_maps(&self) -> impl Iterator<Item = &ConfigMapSource<'a>> {
         self.projections().filter_map(|source| source.config_map.as_deref())
+    }
+
+    /// The paths of its files that hold a field of the pod.
+    pub fn field_paths(&self) -> impl Iterator<Item = &str> {
+        let sources = self.projections().filter_map(|source| source.downward_api.as_deref());
+        sources.flat_map(|source| source.items.iter().map(|item| &*item.path))
     }
 
     /// Whether it holds a token for someone other than the API server.

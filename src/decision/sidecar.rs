@@ -23,6 +23,7 @@ pub const SYSCTL: &str = "net.ipv4.ip_unprivileged_port_start";
 pub const FIRST_PORT: u16 = 16321;
 /// The sidecar's variable for the word that containers must send it.
 pub const PASSWORD: &str = "PODVISA_PASSWORD";
+const PASSWORD_FIELD: &str = "metadata.uid";
 const CA_FILE: &str = "ca.crt";
 const USER: i64 = 65532;
 
@@ -59,7 +60,12 @@ impl Settings {
 /// A variable that holds the word which the sidecar wants. The pod's UID is known to all its containers,
 /// and not to someone who can only make the application fetch a URL.
 pub fn password(name: &'static str) -> EnvVar {
-    EnvVar::of_pod(name, "metadata.uid")
+    EnvVar::of_pod(name, PASSWORD_FIELD)
+}
+
+/// The same word in a file.
+pub fn password_file(path: &str) -> File {
+    File { path: path.into(), content: Content::Field(PASSWORD_FIELD) }
 }
 
 /// How a provider reaches a pod's containers.

@@ -8,6 +8,7 @@
     - app env AWS_CONFIG_FILE=/var/run/secrets/eks.amazonaws.com/serviceaccount/config
     - app env AWS_SDK_LOAD_CONFIG=1
     - app env AWS_EC2_METADATA_DISABLED=true
+    - app env AWS_METADATA_ENDPOINT=http://127.0.0.1:0/podvisa-blocks-the-node-identity
     - app mount aws-iam-token /var/run/secrets/eks.amazonaws.com/serviceaccount
     - volume aws-iam-token token sts.amazonaws.com 86400 token
     - |

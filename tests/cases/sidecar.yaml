@@ -13,13 +13,17 @@
     - podvisa-metadata mount aws-iam-token /var/run/secrets/eks.amazonaws.com/serviceaccount
     - app env AWS_CONTAINER_CREDENTIALS_FULL_URI=http://127.0.0.1:16321/aws/credentials
     - app env AWS_CONTAINER_AUTHORIZATION_TOKEN=(metadata.uid)
+    - app env AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE=/var/run/secrets/eks.amazonaws.com/serviceaccount/sidecar-password
     - app env AWS_EC2_METADATA_DISABLED=true
+    - app env AWS_METADATA_ENDPOINT=http://127.0.0.1:0/podvisa-blocks-the-node-identity
+    - app mount aws-iam-token /var/run/secrets/eks.amazonaws.com/serviceaccount
     - volume aws-iam-token token sts.amazonaws.com 86400 token
+    - volume aws-iam-token file sidecar-password (metadata.uid)
 
 - name: the sidecar takes the second role
   account: &chain {<<: *aws, podvisa.dev/aws-assume-role: &second "arn:aws:iam::444455556666:role/b", podvisa.dev/aws-external-id: id-1}
   has: ["--aws-assume-role=arn:aws:iam::444455556666:role/b --aws-external-id=id-1"]
-  lacks: [AWS_CONFIG_FILE, app mount]
+  lacks: [AWS_CONFIG_FILE]
 
 - name: profiles start from the sidecar's role
   account: {<<: *aws, podvisa.dev/aws-profiles: "b=arn:aws:iam::444455556666:role/b"}
@@ -48,6 +52,17 @@
   pod: {spec: {containers: [{name: app, env: [{name: AWS_ROLE_ARN, value: *second}]}]}}
   refused: so some SDKs would not ask the sidecar
 
+- name: a container with a password file of its own
+  account: *aws
+  pod: {spec: {containers: [{name: app, env: [{name: AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE, value: /mine}]}]}}
+  refused: so some SDKs would not ask the sidecar
+
+- name: a pod that gains the sidecar gets the password in its volume
+  account: *aws
+  earlier: {account: {podvisa.dev/aws-mode: file}}
+  has: [file sidecar-password]
+  warns: [brought it up to date]
+
 - name: one sidecar for three clouds
   config: &all
     gcp: {pool: acme.svc.id.goog, identityProvider: "https://gkehub.googleapis.com/projects/acme/locations/global/memberships/a"}
@@ -64,7 +79,7 @@
     - app env IDENTITY_ENDPOINT=http://127.0.0.1:16321/azure/token
     - app env IDENTITY_HEADER=(metadata.uid)
     - app env GCE_METADATA_HOST=127.0.0.1:16321
-  lacks: [app mount, AZURE_FEDERATED_TOKEN_FILE]
+  lacks: [app mount gcp, app mount azure, AZURE_FEDERATED_TOKEN_FILE]
 
 - name: Azure's sidecar with no client
   config: *all

@@ -30,6 +30,7 @@
     - NODE_EXTRA_CA_CERTS=/var/run/secrets/eks.amazonaws.com/serviceaccount/ca/bundle.crt
     - SSL_CERT_DIR=/var/run/secrets/eks.amazonaws.com/serviceaccount/ca:/etc/ssl/certs
     - AWS_EC2_METADATA_DISABLED=true
+    - AWS_METADATA_ENDPOINT=
     - token minio 86400
     - file ca/bundle.crt -----BEGIN CERTIFICATE-----
 
@@ -87,7 +88,7 @@
 - name: the node's role blocked for all
   config: &blocked {aws: {blockNodeIdentity: true}}
   account: *role
-  has: [AWS_EC2_METADATA_DISABLED=true]
+  has: [AWS_EC2_METADATA_DISABLED=true, AWS_METADATA_ENDPOINT=]
 
 - name: a ServiceAccount that needs the node's metadata
   config: *blocked

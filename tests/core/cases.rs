@@ -104,11 +104,9 @@ fn lines(pod: &Value, decision: &Decision) -> Vec<String> {
             }
             for item in list(&source["downwardAPI"]["items"]) {
                 let field = text(&item["fieldRef"]["fieldPath"]);
-                add(format!(
-                    "file {} {}",
-                    text(&item["path"]),
-                    text(&pod["metadata"]["annotations"][field.split('\'').nth(1).unwrap()])
-                ));
+                let annotation =
+                    field.split('\'').nth(1).map(|key| text(&pod["metadata"]["annotations"][key]));
+                add(format!("file {} {}", text(&item["path"]), annotation.unwrap_or(format!("({field})"))));
             }
         }
     }

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import requests
 from rig import BINARY, CACHE, EXAMPLE_CONFIG, ROLE, arn, isolation, pod, run, services, until
-from rig.clouds import subject
+from rig.clouds import aws_refusal, subject
 from rig.doctor import env as variables
 from rig.more_clouds import DATABRICKS, METADATA, MoreClouds, Tripwire
 from rig.sdks import CLIENT, PROGRAMS, REPORTER, fleet
@@ -100,6 +100,12 @@ def test_clients_end_as_the_second_role_or_the_chosen_profile(cluster, clouds, f
 def test_an_unknown_profile_fails_and_does_not_fall_to_the_node(cluster, clouds):
     admitted, _ = admit(cluster, clouds, {ROLE: arn("app")} | CHAIN)
     assert inside(cluster, clouds, admitted, LISTERS["node"], check=False, AWS_PROFILE="typo").returncode
+
+
+def test_obstore_cannot_read_a_chain_and_does_not_fall_to_the_node(cluster, clouds):
+    admitted, _ = admit(cluster, clouds, {ROLE: arn("app")} | CHAIN)
+    done = inside(cluster, clouds, admitted, services.obstore_writer("file"), check=False)
+    assert done.returncode and "podvisa-blocks-the-node-identity" in done.stderr
 
 
 def test_doctor_and_whoami_follow_each_hop(cluster, clouds):
@@ -220,6 +226,26 @@ def test_the_sidecar_answers_only_its_pod_and_lasts_through_an_outage(
         if "azure" in path:
             assert requests.get(f"{url}&client_id=other", headers=right).status_code == 400
             assert requests.get(f"{url}y", headers=right).status_code == 503
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [("IDPCommunicationError", 200), ("InvalidIdentityToken", 200), ("ValidationError", 400)]
+)
+def test_the_sidecar_tries_again_when_sts_could_not_fetch_the_keys(cluster, clouds, three_clouds, code, status):
+    def refuse_once(_):
+        del clouds.assume_role
+        raise aws_refusal(400, code, "Try again.")
+
+    clouds.assume_role = refuse_once
+    with sidecar(cluster, clouds, three_clouds):
+        headers = {"Authorization": three_clouds["metadata"]["uid"]}
+        assert requests.get("http://127.0.0.1:16321/aws/credentials", headers=headers).status_code == status
+
+
+def test_obstore_writes_as_the_second_role_through_the_sidecar(cluster, clouds, three_clouds):
+    with sidecar(cluster, clouds, three_clouds) as app:
+        app(services.obstore_writer("file"))
+    assert (clouds.calls[-1]["path"], clouds.calls[-1]["who"]) == ("/uploads/file", SECOND)
 
 
 def test_whoami_explains_a_refusal_that_the_sidecar_passes_on(cluster, clouds, three_clouds):

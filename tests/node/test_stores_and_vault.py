@@ -135,12 +135,14 @@ def test_one_pod_reads_a_secret_from_vault_and_writes_it_to_the_bucket(cluster, 
     assert "invalid subject" in inside(cluster, "neighbour", ["sh", "-c", services.READ_SECRET], check=False).stderr
 
 
-def test_restic_s5cmd_and_azure_sign_in_through_the_sidecar(cluster, servers, clouds):
+def test_restic_s5cmd_obstore_and_azure_sign_in_through_the_sidecar(cluster, servers, clouds):
     minio = servers[0]
     restic = f"RESTIC_PASSWORD=word restic -r s3:{minio.url}/{BUCKET}/restic"
     inside(cluster, "backup", ["sh", "-c", f"echo text >/tmp/file && {restic} init && {restic} backup /tmp/file"])
     inside(cluster, "backup", ["s5cmd", "--endpoint-url", minio.url, "cp", "/tmp/file", f"s3://{BUCKET}/s5cmd"])
-    assert "s5cmd" in minio.objects() and any(key.startswith("restic/snapshots/") for key in minio.objects())
+    inside(cluster, "backup", services.obstore_writer("obstore"))
+    assert {"s5cmd", "obstore"} <= set(minio.objects())
+    assert any(key.startswith("restic/snapshots/") for key in minio.objects())
     clouds.trust_azure(CLIENT, subject("shop", "backup"))
     code = "import azure.identity as a; print(a.DefaultAzureCredential().get_token('api://x/.default').token)"
     assert clouds.issued[inside(cluster, "backup", python(code)).stdout.strip()] == CLIENT

@@ -272,6 +272,7 @@ class Handler(BaseHTTPRequestHandler):
         text = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/xml" if text.startswith(b"<") else "application/json")
+        self.send_header("ETag", '"1"')
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()
         self.wfile.write(text)

@@ -200,7 +200,11 @@ def writers(key):
     }
 
 
-MAKE_BUCKET = python(f"import boto3; boto3.client('s3').create_bucket(Bucket='{BUCKET}')")
+def obstore_writer(key):
+    store = f"obstore.store.S3Store('{BUCKET}', retry_config={{'max_retries': 0}})"
+    return python(f"import obstore.store; obstore.put({store}, '{key}', b'text')")
+
+
 READ_SECRET = (
     'VAULT_TOKEN=$(vault write -field=token "$VAULT_AUTH_PATH/login" role="$VAULT_ROLE" jwt=@"$VAULT_JWT_FILE") '
     "vault kv get -field=value secret/app"

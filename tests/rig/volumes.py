@@ -17,6 +17,9 @@ def lay_out(cluster, admitted, container=None):
     def files_of(source):
         if token := source.get("serviceAccountToken"):
             return {token["path"]: cluster.token(namespace, spec["serviceAccountName"], token.get("audience"))}
+        if fields := source.get("downwardAPI"):
+            uids = [item["path"] for item in fields["items"] if item["fieldRef"]["fieldPath"] == "metadata.uid"]
+            return dict.fromkeys(uids, admitted["metadata"]["uid"])
         for field, kind in [("secret", "secrets"), ("configMap", "configmaps")]:
             if reference := source.get(field):
                 held = data(kind, reference.get("name") or reference["secretName"])

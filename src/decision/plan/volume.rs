@@ -62,7 +62,18 @@ impl TokenVolume {
         self.files.iter().filter_map(|file| match &file.content {
             Content::Kept(text) => Some((&*self.config_map, sha256(text), &*file.path)),
             Content::Theirs { config_map, key } => Some((&**config_map, key.to_string(), &*file.path)),
-            Content::Annotation { .. } => None,
+            Content::Annotation { .. } | Content::Field(_) => None,
+        })
+    }
+
+    /// The field and the path of each file that comes from the pod itself.
+    fn fields(&self) -> impl Iterator<Item = (String, &str)> {
+        self.files.iter().filter_map(|file| match &file.content {
+            Content::Annotation { name, .. } => {
+                Some((format!("metadata.annotations['{name}']"), &*file.path))
+            }
+            Content::Field(field) => Some((field.to_string(), &*file.path)),
+            Content::Kept(_) | Content::Theirs { .. } => None,
         })
     }
 
@@ -84,6 +95,7 @@ impl TokenVolume {
     /// Whether `other` needs no update.
     pub fn equals(&self, other: &Volume<'_>) -> bool {
         self.signs_in_like(other)
+            && self.fields().map(|(_, path)| path).eq(other.field_paths())
             && other.tokens().all(|token| {
                 token.expiration_seconds.is_some_and(|seconds| self.lifetimes.contains(&seconds))
             })
@@ -98,14 +110,10 @@ impl TokenVolume {
                 group.iter().map(|(_, key, path)| json!({"key": key, "path": path})).collect();
             json!({"configMap": {"name": group[0].0, "optional": false, "items": items}})
         });
-        let from_annotations = self.files.iter().filter_map(|file| match file.content {
-            Content::Annotation { name, .. } => {
-                let field = json!({"fieldPath": format!("metadata.annotations['{name}']")});
-                Some(json!({"downwardAPI": {"items": [{"path": file.path, "fieldRef": field}]}}))
-            }
-            _ => None,
+        let from_fields = self.fields().map(|(field, path)| {
+            json!({"downwardAPI": {"items": [{"path": path, "fieldRef": {"fieldPath": field}}]}})
         });
-        from_config_maps.chain(from_annotations).collect()
+        from_config_maps.chain(from_fields).collect()
     }
 }
 

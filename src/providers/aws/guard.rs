@@ -90,7 +90,7 @@ pub fn rule(aws: &Aws) -> Rule {
         [&keys::ASSUME_ROLE, &keys::PROFILES].map(|key| cel::asks(&cel::value(Source::ServiceAccount, key)));
     let is_led = format!(
         "(variables.awsSidecar ? {} : {}) && !{}",
-        cel::sets_any(&[POD_IDENTITY[0]]),
+        cel::sets_all(&POD_IDENTITY),
         cel::sets_any(&[chain::CONFIG_FILE]),
         cel::sets_any(&IRSA)
     );

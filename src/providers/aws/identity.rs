@@ -29,6 +29,11 @@ pub const STATIC_KEY: &str = "AWS_ACCESS_KEY_ID";
 /// boto3 reads only the first, and some SDKs only the second.
 pub const REGIONS: [&str; 2] = ["AWS_DEFAULT_REGION", "AWS_REGION"];
 const REGIONAL_STS: &str = "AWS_STS_REGIONAL_ENDPOINTS";
+/// Rust's `object_store` ignores the first, so it gets an address on which nothing can listen. Its error shows that.
+const NO_NODE: [(&str, &str); 2] = [
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+    ("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0/podvisa-blocks-the-node-identity"),
+];
 /// The names of the record's notes.
 pub const CHAIN_NOTE: &str = "awsChain";
 pub const STS_NOTE: &str = "awsSts";
@@ -159,15 +164,19 @@ impl Identity for AwsIdentity {
             variables.push(EnvVar::new(Purpose::Identity, who, first));
             variables.push(EnvVar::new(Purpose::Pointer, token, &token_file));
         }
-        variables.extend(self.sidecar.iter().flat_map(|_| metadata::variables(dir.sidecar_port)));
+        if self.sidecar.is_some() {
+            let of_sidecar = metadata::grant(dir);
+            variables.extend(of_sidecar.variables);
+            files.extend(of_sidecar.files);
+        }
         variables.extend(self.session_name.clone());
         if let Some(endpoint) = &self.endpoint {
             variables.extend(endpoint.variables(dir));
             files.extend(endpoint.ca_bundle.as_ref().map(|bundle| bundle.file()));
         }
-        variables.extend(
-            self.blocks_node.then(|| EnvVar::new(Purpose::Setting, "AWS_EC2_METADATA_DISABLED", "true")),
-        );
+        if self.blocks_node {
+            variables.extend(NO_NODE.map(|(name, value)| EnvVar::new(Purpose::Setting, name, value)));
+        }
         Grant { variables, files }
     }
 

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     certificates,
     decision::{
-        identity::{EnvVar, Purpose},
-        sidecar::{LOOPBACK, Part, password},
+        identity::{Dir, EnvVar, Grant, Purpose},
+        sidecar::{LOOPBACK, Part, password, password_file},
     },
     exchange::{self, Error, Token},
     providers::ca_bundle::CaBundle,
@@ -25,13 +25,22 @@ use crate::{
 };
 
 const PATH: &str = "/aws/credentials";
+const PASSWORD_FILE: &str = "sidecar-password";
 pub const PASSWORD: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN";
 
-pub fn variables(port: u16) -> [EnvVar; 2] {
-    [
-        EnvVar::new(Purpose::Identity, POD_IDENTITY[0], &format!("http://{LOOPBACK}:{port}{PATH}")),
+/// Some SDKs read the password only from a variable. Rust's `object_store` reads it only from a file,
+/// and without one it takes the node's role.
+pub fn grant(dir: &Dir<'_>) -> Grant {
+    let variables = vec![
+        EnvVar::new(
+            Purpose::Identity,
+            POD_IDENTITY[0],
+            &format!("http://{LOOPBACK}:{}{PATH}", dir.sidecar_port),
+        ),
         password(PASSWORD),
-    ]
+        EnvVar::new(Purpose::Identity, POD_IDENTITY[1], &dir.file(PASSWORD_FILE)),
+    ];
+    Grant { variables, files: vec![password_file(PASSWORD_FILE)] }
 }
 
 /// The values of [`Flags`] for one pod. `None` when no address of STS is known.
