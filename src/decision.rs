@@ -22,6 +22,7 @@ pub mod reapply;
 pub mod record;
 pub mod resources;
 pub mod rules;
+pub mod shape;
 pub mod sidecar;
 pub mod sources;
 pub mod values;

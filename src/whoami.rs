@@ -6,6 +6,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::{
     certificates,
+    decision::shape::{is_path, shown},
     exchange::{self, Error, Refusal},
     issuer,
 };
@@ -80,8 +81,9 @@ impl Inside {
     }
 
     pub fn read(&self, file: &str) -> Result<String, Problem> {
-        let text = std::fs::read_to_string(file)
-            .map_err(|error| Problem::Setup(format!("cannot read {file}: {error}")))?;
+        let text = std::fs::read_to_string(file).map_err(|error| {
+            Problem::Setup(format!("cannot read the file {}: {error}", shown(file, is_path)))
+        })?;
         Ok(text.trim().into())
     }
 

@@ -12,6 +12,7 @@ use super::{
     pod::Pod,
     record::Record,
     rules::Rules,
+    shape::Shape,
     sources::{Account, Sources},
 };
 
@@ -62,6 +63,10 @@ pub trait Injector: Debug + Send + Sync {
     }
 }
 
+pub fn shapes<const N: usize>(all: [(&str, Shape); N]) -> Vec<(String, Shape)> {
+    all.map(|(variable, shape)| (variable.into(), shape)).into()
+}
+
 /// What a provider reads and writes. podvisa takes a part of a pod for its own only if it is named here.
 #[derive(Debug, Clone, Default)]
 pub struct Names {
@@ -78,6 +83,8 @@ pub struct Names {
     pub variable_prefixes: &'static [&'static str],
     /// The variables that decide who the pod is, rather than tune.
     pub identifying: Vec<String>,
+    /// For those of them whose values a message may show, even from a Secret: what such a value looks like.
+    pub shapes: Vec<(String, Shape)>,
     /// The variables that SDKs prefer to the pod's identity.
     pub shadowing: Vec<String>,
     /// The variables that choose the token service, beside those for a proxy.

@@ -101,7 +101,7 @@ fn resolve(environment: &Environment<'_>, written: &UserContainer<'_>, grant: &G
     let given = || grant.variables.iter().filter(|variable| !written.sets_any(variable.rivals));
     let defaults = given().filter(|variable| written.has_env_from && variable.purpose == Purpose::Default);
     let defaults = defaults.map(|variable| json!({"name": variable.name, "value": variable.value}));
-    environment.resolve(written.name(), defaults.collect(), |name| {
+    environment.resolve(written.name(), grant, defaults.collect(), |name| {
         given().any(|variable| {
             variable.name == name && !matches!(variable.purpose, Purpose::Default | Purpose::Guess)
         })

@@ -18,6 +18,7 @@ use crate::{
     cluster::api,
     decision::{
         container::{FileContent, Files},
+        identity::Grant,
         rules::Rules,
     },
 };
@@ -128,17 +129,28 @@ impl<'a> Environment<'a> {
         None
     }
 
-    /// Messages quote values, so a Secret's stays unknown unless it only says who the pod is.
-    fn variable(&self, name: &str, value: &str, source: &Source) -> Value {
-        let is_public = self.rules.names().any(|names| names.identifying.iter().any(|other| other == name));
-        match source.is_secret && !is_public && !value.is_empty() {
-            true => json!({"name": name, "valueFrom": {}}),
-            false => json!({"name": name, "value": value}),
+    /// Messages quote values, so a Secret's stays unknown unless it says who the pod is. One that should,
+    /// and looks like something else, is known to be wrong and gets a text in its place.
+    fn variable(&self, name: &str, value: &str, source: &Source, grant: &Grant) -> Value {
+        let mut shapes = self.rules.names().flat_map(|names| &names.shapes);
+        let is_expected = shapes.any(|(variable, shape)| variable == name && shape(value.trim()))
+            || grant.variables.iter().any(|ours| ours.name == name && ours.value.as_deref() == Some(value));
+        match self.rules.identifies(name) {
+            _ if !source.is_secret || value.is_empty() => json!({"name": name, "value": value}),
+            true if is_expected => json!({"name": name, "value": value}),
+            true => json!({"name": name, "value": format!("(a value from {source}, not shown)")}),
+            false => json!({"name": name, "valueFrom": {}}),
         }
     }
 
     /// `base` holds the variables that yield to `envFrom`, and `is_given` says which ones beat it.
-    pub fn resolve(&self, name: &str, base: Vec<Value>, is_given: impl Fn(&str) -> bool) -> Option<Resolved> {
+    pub fn resolve(
+        &self,
+        name: &str,
+        grant: &Grant,
+        base: Vec<Value>,
+        is_given: impl Fn(&str) -> bool,
+    ) -> Option<Resolved> {
         let own = list(&self.spec["initContainers"])
             .chain(list(&self.spec["containers"]))
             .find(|each| each["name"] == name)?;
@@ -153,7 +165,7 @@ impl<'a> Environment<'a> {
                 let name = format!("{}{key}", entry["prefix"].as_str().unwrap_or_default());
                 if !is_given(&name) {
                     env.retain(|earlier| earlier["name"] != name);
-                    env.push(self.variable(&name, value, &source));
+                    env.push(self.variable(&name, value, &source, grant));
                     offered.insert(name, source.clone());
                 }
             }
@@ -169,7 +181,7 @@ impl<'a> Environment<'a> {
                 match source.and_then(|(source, reference)| Some((self.data(&source)?, source, reference))) {
                     Some((data, source, reference)) => {
                         match reference["key"].as_str().and_then(|key| data.get(key)) {
-                            Some(value) => self.variable(name, value, &source),
+                            Some(value) => self.variable(name, value, &source, grant),
                             None if reference["optional"] == true => continue,
                             None => variable.clone(),
                         }

@@ -45,8 +45,9 @@ use crate::decision::{
     config_map::{ConfigMap, FILES},
     finding::{Finding, Kind},
     identity::Identity,
-    injector::{Injector, Names, Resolved},
+    injector::{Injector, Names, Resolved, shapes},
     pod::Pod,
+    shape::{is_address, is_path},
     sources::{Account, Sources},
 };
 use crate::{
@@ -95,6 +96,14 @@ impl Definition for Settings {
                 .into_iter()
                 .map(Into::into)
                 .collect(),
+            shapes: shapes([
+                (identity::ROLE, arn::is_role),
+                (identity::TOKEN_FILE, is_path),
+                (identity::POD_IDENTITY[0], is_address),
+                (identity::POD_IDENTITY[1], is_path),
+                (chain::CONFIG_FILE, is_path),
+                (endpoint::STS_URL, is_address),
+            ]),
             identifying_flags: &["--aws-role=", "--aws-assume-role=", "--aws-external-id="],
             routing: &[identity::REGIONS[0], identity::REGIONS[1], endpoint::STS_URL, concerns::ANY_URL],
             files: Some(FILES),

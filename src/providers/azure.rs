@@ -30,9 +30,10 @@ use crate::decision::{
     self,
     finding::{Finding, Kind},
     identity::Identity,
-    injector::{Injector, Names, Resolved},
+    injector::{Injector, Names, Resolved, shapes},
     keys::{ACCOUNT, ACCOUNT_OR_POD, Carrier, Key},
     pod::{Metadata, Pod},
+    shape::{is_address, is_guid, is_host, is_path},
     sources::{Account, Sources},
 };
 use crate::{
@@ -83,6 +84,12 @@ impl Definition for Settings {
             variable_prefixes: &["AZURE_", "IDENTITY_"],
             identifying_flags: &["--azure-client-id=", "--azure-tenant-id="],
             identifying: identity::IDENTIFYING.map(Into::into).into(),
+            shapes: shapes([
+                (identity::CLIENT_ID, is_guid),
+                (identity::TENANT_ID, |tenant| is_guid(tenant) || is_host(tenant)),
+                (identity::TOKEN_FILE, is_path),
+                (metadata::ENDPOINT, is_address),
+            ]),
             shadowing: vec![identity::STATIC_KEY.into()],
             ..Names::default()
         };

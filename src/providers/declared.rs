@@ -26,6 +26,7 @@ use crate::decision::{
     identity::Identity,
     injector::{Injector, Names, Resolved},
     pod::Pod,
+    shape::{Shape, is_address, is_path},
     sources::Sources,
 };
 use crate::whoami::{Inside, Outcome};
@@ -41,6 +42,15 @@ pub struct Settings(BTreeMap<Name, Declaration>);
 struct Declared {
     service: Arc<Service>,
     names: Names,
+}
+
+/// Nothing is known of a value that an annotation fills.
+fn shape(template: &str) -> Option<Shape> {
+    match template {
+        "{tokenFile}" | "{caFile}" => Some(is_path),
+        "{url}" => Some(is_address),
+        _ => None,
+    }
 }
 
 impl Definition for Settings {
@@ -64,6 +74,11 @@ impl Definition for Settings {
                 title: format!("the {}", service.name),
                 keys: service.keys().cloned().collect(),
                 identifying: service.env.keys().map(ToString::to_string).collect(),
+                shapes: service
+                    .env
+                    .iter()
+                    .filter_map(|(name, text)| Some((name.to_string(), shape(text)?)))
+                    .collect(),
                 shadowing: service.shadowed_by.iter().map(ToString::to_string).collect(),
                 files: Some(FILES),
                 ..Names::default()

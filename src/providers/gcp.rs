@@ -41,10 +41,11 @@ use crate::decision::{
     finding::{Finding, Kind},
     globs::Globs,
     identity::Identity,
-    injector::{Injector, Names, Resolved},
+    injector::{Injector, Names, Resolved, shapes},
     pod::Pod,
     record::Record,
     rules::Rules,
+    shape::{is_host, is_path},
     sources::{Account, Sources},
 };
 use crate::{
@@ -91,6 +92,7 @@ impl Definition for Settings {
             foreign_suffixes: &["injection-mode", "gcloud-run-as-user", "external-credentials-json"],
             variable_prefixes: &["GOOGLE_", "GCE_METADATA_", "CLOUDSDK_", "BOTO_CONFIG"],
             identifying: identity::POINTERS.map(Into::into).into(),
+            shapes: shapes([(identity::CREDENTIALS, is_path), (metadata::HOST, is_host)]),
             shadowing: vec![identity::CREDENTIALS.into()],
             identifying_flags: &["--audience=", "--impersonate="],
             files: Some(adc::CONFIG_MAP),

@@ -267,6 +267,9 @@ def test_whoami_signs_in_from_files(cluster, clouds):
     assert all(who in line for line, who in zip(lines, ["assumed-role/app/", REPORTER, CLIENT], strict=True))
     shadowed = inside(cluster, clouds, admitted, [BINARY, "whoami"], check=False, AWS_ACCESS_KEY_ID="AKIA")
     assert shadowed.returncode == 1 and "AWS_ACCESS_KEY_ID is set" in shadowed.stdout
+    for name in ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN", "GOOGLE_APPLICATION_CREDENTIALS"]:
+        misplaced = inside(cluster, clouds, admitted, [BINARY, "whoami"], check=False, **{name: "eyJ.token"})
+        assert "not shown" in misplaced.stdout and "eyJ" not in misplaced.stdout + misplaced.stderr
     assert "no identity" in run(BINARY, "whoami", env={}, check=False).stderr
 
 

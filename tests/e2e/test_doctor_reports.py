@@ -300,3 +300,42 @@ def test_a_cluster_that_signs_with_an_elliptic_key(new_cluster, tmp_path):
     report = scene.doctor("sa/app")
     assert statuses(report, "algorithm") == ["fault"] and statuses(report, "exchange") == ["passed", "fault"]
     cluster.control("down")
+
+
+SECRETS = [
+    "eyJhbGciOiJSUzI1NiJ9.hunter2.c2ln",
+    '{"type": "service_account", "private_key": "hunter2"}',
+    "https://user:hunter2@example.com",
+    "/Hunter2/K7MDENG/bPxRfiCYhunter2EXAMPLEK",
+]
+IDENTIFYING = ["AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONFIG_FILE", "AWS_ENDPOINT_URL_STS"]
+IDENTIFYING += ["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"]
+
+
+def from_secret(name):
+    return {
+        "name": name.lower().replace("_", "-"),
+        "image": "a",
+        **env(**{name: {"secretKeyRef": {"name": "mine", "key": name}}}),
+    }
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_secret_in_the_place_of_a_path_or_a_name_is_a_fault_and_is_not_printed(scene, secret):
+    scene.secret("mine", **dict.fromkeys(IDENTIFYING, secret))
+    whole = {"name": "whole", "image": "a", "envFrom": [{"secretRef": {"name": "mine"}}]}
+    annotations = {ROLE: arn("app"), AZURE: CLIENT, EMAIL: REPORTER}
+    scene.app(annotations, labels=USE_AZURE, containers=[*map(from_secret, IDENTIFYING), whole])
+    report = scene.doctor("pod/app")
+    assert "hunter2" not in json.dumps(report)
+    assert any("secret/mine, not shown" in each["message"] for each in findings(report, "token-file"))
+
+
+def test_a_path_from_a_secret_is_printed_and_a_token_in_its_profile_is_not(scene):
+    profile = f"[default]\nrole_arn = {arn('app')}\nweb_identity_token_file = {SECRETS[0]}"
+    scene.secret("mine", AWS_WEB_IDENTITY_TOKEN_FILE="/var/run/typo", config=profile)
+    mounts = [{"name": "mine", "mountPath": "/home/app/.aws"}]
+    containers = [from_secret("AWS_WEB_IDENTITY_TOKEN_FILE") | {"volumeMounts": mounts}]
+    scene.app(containers=containers, volumes=[{"name": "mine", "secret": {"secretName": "mine"}}])
+    said = scene.run("pod/app").stdout
+    assert "/var/run/typo" in said and "no mount holds the token (not shown" in said

@@ -26,6 +26,11 @@ fn is_role_arn(text: &str) -> bool {
         && name.is_some_and(|name| is_made_of(name, "_+=,.@-"))
 }
 
+/// The [shape](crate::decision::shape) of a role, which a wrong one often has too.
+pub fn is_role(text: &str) -> bool {
+    text.starts_with("arn:") && is_word(text)
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error(transparent)]

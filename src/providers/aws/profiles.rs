@@ -14,6 +14,7 @@ use crate::decision::{
     container::{FileContent, UserContainer},
     finding::{Concern, Remedy},
     identity::{Dir, Identity},
+    shape::{is_path, is_short_name, shown},
     values::quoted,
 };
 
@@ -151,7 +152,9 @@ impl<'a> Profiles<'a> {
             let profile = match self.by_name.get(name) {
                 Some(profile) => profile,
                 None if self.unread.is_some() || self.is_podvisas(name) => return Ok(route),
-                None => return Err(format!("its source profile {} does not exist", quoted(name))),
+                None => {
+                    return Err(format!("its source profile {} does not exist", shown(name, is_short_name)));
+                }
             };
             if !route.hops.is_empty() && profile.has_credentials() {
                 return Err(format!("its source profile {} has credentials of its own", quoted(name)));
@@ -165,7 +168,7 @@ impl<'a> Profiles<'a> {
                 return match self.container.file(file) {
                     _ if file == API_TOKEN => Err("its token is the one for the API server".into()),
                     FileContent::Absent if !is_ours => {
-                        Err(format!("no mount holds the token {}", quoted(file)))
+                        Err(format!("no mount holds the token {}", shown(file, is_path)))
                     }
                     _ => Ok(Route { first: Some(role), ..route }),
                 };
@@ -177,7 +180,7 @@ impl<'a> Profiles<'a> {
                 (None, Some(source)) => {
                     return Err(format!(
                         "credential_source {} does not lead to the pod's token",
-                        quoted(source)
+                        shown(source, is_short_name)
                     ));
                 }
                 _ => return Err("it needs either source_profile or credential_source".into()),

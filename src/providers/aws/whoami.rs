@@ -6,7 +6,7 @@ use configparser::ini::Ini;
 
 use super::{
     NAME,
-    arn::RoleArn,
+    arn::{RoleArn, is_role},
     chain::{CONFIG_FILE, Hop},
     endpoint::STS_URL,
     exchange,
@@ -15,6 +15,7 @@ use super::{
     sts::{self, ANY_REGION, Session, Sts},
 };
 use crate::{
+    decision::shape::shown,
     exchange::{Error, Refusal, send},
     trust::Verdict,
     whoami::{Inside, Outcome, Problem, subject_of},
@@ -143,6 +144,10 @@ impl Signer<'_> {
     }
 
     fn sts(&self, role: &str, session_name: Option<&str>) -> Result<Sts, Problem> {
+        // STS would quote it in its refusal.
+        if !is_role(role) {
+            return Err(Problem::Setup(format!("the role {} is not an ARN", shown(role, is_role))));
+        }
         let inside = self.inside;
         let region = REGIONS.iter().find_map(|name| inside.var(name));
         let (amazons, home) =

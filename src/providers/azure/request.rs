@@ -9,6 +9,7 @@ use crate::decision::{
     Refusal,
     config_map::sha256,
     pod::Metadata,
+    shape::is_guid,
     sidecar::Mode,
     sources::Sources,
     values::{Seconds, Switch},
@@ -30,11 +31,6 @@ pub fn refuse_what_is_left_out(sources: &Sources<'_>, pod: &Metadata<'_>) -> Res
         ))),
         None => Ok(()),
     }
-}
-
-fn is_guid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit())
 }
 
 pub fn build(

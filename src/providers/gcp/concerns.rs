@@ -13,6 +13,7 @@ use crate::decision::{
     container::{FileContent, REQUESTS_CA_FILES, UserContainer},
     finding::{Concern, Remedy},
     plan::{Volumes, concerns::token_file},
+    shape::{is_path, shown},
     values::quoted,
 };
 
@@ -144,6 +145,6 @@ pub fn own_file(
         return fault("which does not federate the pod's token");
     }
     let token = file["credential_source"]["file"].as_str()?;
-    let named = format!("{sets}, whose token is {}", quoted(token));
+    let named = format!("{sets}, whose token is {}", shown(token, is_path));
     Some(token_file(container, volumes, (CREDENTIALS, token), &gcp.audience, &named).into_iter().collect())
 }
