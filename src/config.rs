@@ -10,6 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     decision::{
+        allow,
         binding::Binding,
         globs::Globs,
         guard::Policy,
@@ -35,6 +36,7 @@ struct Shared {
     lookup: Lookup,
     #[serde(deserialize_with = "or_default")]
     bindings: Vec<Binding>,
+    allow: Option<Vec<allow::Entry>>,
     #[serde(deserialize_with = "or_default")]
     drift: Drift,
     #[serde(deserialize_with = "or_default")]
@@ -42,7 +44,7 @@ struct Shared {
 }
 
 impl Shared {
-    const KEYS: [&str; 4] = ["lookup", "bindings", "drift", "sidecar"];
+    const KEYS: [&str; 5] = ["lookup", "bindings", "allow", "drift", "sidecar"];
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -117,11 +119,17 @@ impl Reader {
     pub fn parse(&self, text: &str) -> Result<Config, Error> {
         let known: Vec<_> = self.kinds.iter().map(|kind| kind.section).chain(Shared::KEYS).collect();
         let keys = yaml::read::<Option<BTreeMap<String, IgnoredAny>>>(text)?.unwrap_or_default();
-        if let Some(key) = keys.into_keys().find(|key| !known.contains(&&**key)) {
-            return Err(Error::at(text, std::slice::from_ref(&key), Error::about_unknown_key(&key, &known)));
+        if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
+            return Err(Error::at(text, std::slice::from_ref(key), Error::about_unknown_key(key, &known)));
         }
-        let Shared { lookup, bindings, drift, sidecar } =
+        let Shared { lookup, bindings, allow, drift, sidecar } =
             yaml::read::<Option<Shared>>(text)?.unwrap_or_default();
+        // This is what is left when the last entry is commented out, and it could mean all or nothing.
+        if allow.is_none() && keys.contains_key("allow") {
+            let why =
+                "has no value. Write [] to allow only what bindings give, or remove the key to allow all";
+            return Err(Error::at(text, &["allow".into()], why.into()));
+        }
         if !sidecar.resources.is_valid() {
             let path = ["sidecar".into(), "resources".into()];
             return Err(Error::at(text, &path, "has a request above its limit".into()));
@@ -144,6 +152,13 @@ impl Reader {
         let mut config =
             Config { lookup, drift, rules: rules(&providers, bindings, build.sidecar), providers };
         config.rules.keep_unused_files = build.keep_unused_files;
+        for (at, entry) in allow.iter().flatten().enumerate() {
+            if let Some((provider, why)) = entry.unknown_provider(&config.rules) {
+                let path = ["allow", &at.to_string(), "identities", provider].map(Into::into);
+                return Err(Error::at(text, &path, why));
+            }
+        }
+        config.rules.allow = allow;
         match config.fault_in_bindings() {
             Some((path, why)) => Err(Error::at(text, &[vec!["bindings".into()], path].concat(), why)),
             None => Ok(config),

@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or names a provider. `serve`, `inject`, `doctor`, `trust`
 //! and drift detection all call it, so they cannot disagree.
 
+pub mod allow;
 pub mod binding;
 pub mod config_map;
 pub mod container;
@@ -72,6 +73,15 @@ pub struct Context<'a> {
     pub account: Account<'a>,
 }
 
+impl Context<'_> {
+    /// Reads from the sources of a pod that tunes nothing. The findings are those that this made.
+    pub fn with_sources<T>(self, read: impl FnOnce(&Sources<'_>) -> T) -> (T, Vec<Finding>) {
+        let (findings, tuning) = (RefCell::default(), Map::default());
+        let result = read(&Sources::new(self, &tuning, &findings));
+        (result, findings.take())
+    }
+}
+
 /// What to do with a pod that may start.
 #[derive(Debug)]
 pub struct Decision {
@@ -109,7 +119,10 @@ pub fn decide(context: Context<'_>, pod: &Pod<'_>, target: Target) -> Result<Dec
         || pod.metadata.annotations.get(MIRROR_ANNOTATION).is_some();
     let identities = match opted_out {
         true => Identities::default(),
-        false => Identities::gather(&sources, |injector| injector.resolve(&sources, pod))?,
+        false => allow::check_all(
+            Identities::gather(&sources, |injector| injector.resolve(&sources, pod))?,
+            &sources,
+        )?,
     };
 
     let owned = Owned::find(context.rules, pod);
@@ -123,24 +136,29 @@ pub fn decide(context: Context<'_>, pod: &Pod<'_>, target: Target) -> Result<Dec
     Ok(Decision { identities, patch, config_maps, injected, chosen, gap, findings })
 }
 
-/// The identities that `pod` asks for, whether or not its containers can take them.
+/// The identities that `pod` asks for, whether or not they are allowed and its containers can take them.
 pub fn asked(context: Context<'_>, pod: &Pod<'_>) -> Result<Identities, Refusal> {
     let findings = RefCell::default();
     let sources = Sources::new(context, &pod.metadata.annotations, &findings);
     Identities::gather(&sources, |injector| injector.resolve(&sources, pod))
 }
 
-/// As [`offered`], without the providers that refuse. A running pod may still hold the others.
+/// As [`requested`], without the providers that refuse. A running pod may still hold the others.
 pub fn usable(context: Context<'_>) -> Identities {
-    let (findings, tuning) = (RefCell::default(), Map::default());
-    let sources = Sources::new(context, &tuning, &findings);
-    Identities::gather(&sources, |injector| Ok(injector.offered(&sources).unwrap_or_default()))
-        .unwrap_or_default()
+    let usable = |sources: &Sources<'_>| {
+        Identities::gather(sources, |injector| Ok(injector.offered(sources).unwrap_or_default()))
+    };
+    context.with_sources(usable).0.unwrap_or_default()
 }
 
 /// The identities that a ServiceAccount offers to a pod that tunes nothing, and what is doubtful about them.
 pub fn offered(context: Context<'_>) -> (Result<Identities, Refusal>, Vec<Finding>) {
-    let (findings, tuning) = (RefCell::default(), Map::default());
-    let sources = Sources::new(context, &tuning, &findings);
-    (Identities::gather(&sources, |injector| injector.offered(&sources)), findings.take())
+    context.with_sources(|sources| {
+        allow::check_all(Identities::gather(sources, |injector| injector.offered(sources))?, sources)
+    })
+}
+
+/// As [`offered`], whether or not the config allows them.
+pub fn requested(context: Context<'_>) -> (Result<Identities, Refusal>, Vec<Finding>) {
+    context.with_sources(|sources| Identities::gather(sources, |injector| injector.offered(sources)))
 }

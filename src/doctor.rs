@@ -214,7 +214,13 @@ impl Doctor<'_> {
 
         let probe = if exists { name } else { "default" };
         let issuer = issuer::check(self, namespace, probe, identities, report).await;
-        webhook::probe(self, namespace, probe, report).await;
+        let refusal = webhook::probe(self, namespace, probe, report).await;
+        // Only the real config can explain this, as with `allow`.
+        if let Some(words) = refusal.filter(|_| exists && self.lacks_config() && decision.is_ok()) {
+            let check = report.about(Step::Account, "value", &format!("{namespace}/serviceaccount/{name}"));
+            check.end(Status::Fault, format!("its pods are refused: {words}"), None);
+            return Ok(());
+        }
         let owner = examination.owner(namespace, &subject.object).await;
         account::check(examination, subject, &owner, &decision, report)?;
 

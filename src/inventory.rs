@@ -47,8 +47,8 @@ impl Inventory {
         self.accounts.iter().map(|((namespace, name), uid)| self.caller(namespace, name, uid.as_deref()))
     }
 
-    fn offered(&self, caller: Caller<'_>) -> Result<Identities, Refusal> {
-        decision::offered(self.survey.context(caller.namespace, caller.name)).0
+    fn requested(&self, caller: Caller<'_>) -> Result<Identities, Refusal> {
+        decision::requested(self.survey.context(caller.namespace, caller.name)).0
     }
 
     /// The ServiceAccount's requests that podvisa leaves to others, by provider. GKE or AKS may serve them.

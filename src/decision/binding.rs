@@ -23,7 +23,7 @@ pub struct Binding {
     pub annotations: BTreeMap<String, String>,
 }
 
-fn fill(template: &str, namespace: &str, name: &str) -> String {
+pub(super) fn fill(template: &str, namespace: &str, name: &str) -> String {
     template.replace("{namespace}", namespace).replace("{serviceAccount}", name)
 }
 

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     Refusal,
+    allow::Named,
     container::UserContainer,
     finding::Concern,
     injector::{Injector, Resolved},
@@ -26,6 +27,13 @@ pub trait Identity: Any + fmt::Debug + Send + Sync {
 
     /// Who the pod is, as the provider names it.
     fn who(&self) -> String;
+
+    /// Every role or account that it asks for, which `allow` must have a pattern for.
+    fn named<'a>(&'a self, sources: &'a Sources<'_>) -> Vec<Named<'a>> {
+        let keys =
+            sources.rules.injector(self.provider()).into_iter().flat_map(|injector| &injector.names().keys);
+        vec![Named { name: self.who(), by: sources.nearest(keys.filter(|key| key.is_main)) }]
+    }
 
     fn layout(&self) -> Layout<'_>;
 

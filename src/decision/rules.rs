@@ -1,8 +1,9 @@
-//! What the config means for pods: the providers, the bindings and the sidecar.
+//! What the config means for pods: the providers, the bindings, what is allowed, and the sidecar.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
+    allow,
     binding::Binding,
     config_map::is_named_after,
     injector::{Injector, Names},
@@ -16,6 +17,8 @@ pub const KEEP_UNUSED_FILES: Duration = Duration::from_secs(600);
 pub struct Rules {
     pub injectors: Vec<Arc<dyn Injector>>,
     pub bindings: Vec<Binding>,
+    /// `None` allows every identity.
+    pub allow: Option<Vec<allow::Entry>>,
     pub sidecar: sidecar::Settings,
     /// How long a file in a ConfigMap outlives its last pod.
     pub keep_unused_files: Duration,
@@ -33,6 +36,7 @@ impl Rules {
         let mut rules = Self {
             injectors,
             bindings,
+            allow: None,
             sidecar,
             keep_unused_files: KEEP_UNUSED_FILES,
             prefixes: Vec::new(),

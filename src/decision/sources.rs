@@ -97,6 +97,11 @@ impl<'a> Sources<'a> {
         self.all(key).find(|found| !found.value.is_empty())
     }
 
+    /// The nearest value of any of the keys.
+    pub fn nearest<'s>(&'s self, keys: impl IntoIterator<Item = &'s Key>) -> Option<Found<'s>> {
+        keys.into_iter().filter_map(|key| self.find(key)).max_by_key(|found| found.origin)
+    }
+
     /// Reads a value that says who the pod is. An unusable one refuses the pod.
     pub fn identity<T: FromStr<Err: Display>>(&self, key: &Key) -> Result<Option<T>, Refusal> {
         self.find(key).map(|found| self.parse(found)).transpose()

@@ -21,8 +21,9 @@ use crate::{
 };
 
 enum Probe {
-    /// With the status, unless podvisa refused the pod.
     Reviewed(Option<cluster::Status>),
+    /// By podvisa, with its words.
+    Refused(String),
     NotReviewed,
     Failed(api::Error),
 }
@@ -74,24 +75,46 @@ async fn send_probe(doctor: &Doctor<'_>, namespace: &str, name: &str) -> Probe {
         Err(error) if says(&error, MESSAGE_START) || says(&error, r#"podvisa.dev": failed to call"#) => {
             Probe::NotReviewed
         }
-        Err(error) if says(&error, r#"podvisa.dev" denied the request"#) => Probe::Reviewed(None),
+        Err(error) if says(&error, r#"podvisa.dev" denied the request"#) => {
+            Probe::Refused(error.status().map(|status| status.message.clone()).unwrap_or_default())
+        }
         Err(error) => Probe::Failed(error),
     }
 }
 
-pub async fn probe(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mut Report) {
+/// Returns podvisa's words if it refuses a plain pod of the ServiceAccount.
+pub async fn probe(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mut Report) -> Option<String> {
+    let (status, refusal) = reach(doctor, namespace, name, report).await;
+    config_and_guard(doctor, status, report).await;
+    refusal
+}
+
+fn on_podvisa(doctor: &Doctor<'_>, verb: &str, what: &str) -> String {
+    let home = doctor.installation.namespace.as_deref().unwrap_or("podvisa");
+    kubectl(home, [verb, what, "-l", "app.kubernetes.io/name=podvisa"])
+}
+
+async fn reach(
+    doctor: &Doctor<'_>,
+    namespace: &str,
+    name: &str,
+    report: &mut Report,
+) -> (Option<cluster::Status>, Option<String>) {
+    const REACHED: &str = "podvisa is reached through the API server";
     let home = doctor.installation.namespace.as_deref();
-    let ours =
-        |verb, what| kubectl(home.unwrap_or("podvisa"), [verb, what, "-l", "app.kubernetes.io/name=podvisa"]);
-    let (check, mut status) = (report.about(Step::Federation, "webhook", ""), None);
+    let check = report.about(Step::Federation, "webhook", "");
     match (send_probe(doctor, namespace, name).await, home) {
-        (Probe::Reviewed(told), _) => {
-            check.pass("podvisa is reached through the API server");
-            status = told;
+        (Probe::Reviewed(status), _) => {
+            check.pass(REACHED);
+            return (status, None);
+        }
+        (Probe::Refused(words), _) => {
+            check.pass(REACHED);
+            return (None, Some(words));
         }
         (Probe::NotReviewed, Some(_)) => check.fault(
             "podvisa did not review a dry-run pod: it is down, or the API server cannot reach its port",
-            ours("get", "pods,endpointslices"),
+            on_podvisa(doctor, "get", "pods,endpointslices"),
         ),
         (Probe::NotReviewed, None) if doctor.lacks_config() => {
             check.end(
@@ -106,8 +129,11 @@ pub async fn probe(doctor: &Doctor<'_>, namespace: &str, name: &str, report: &mu
         ),
         (Probe::Failed(error), _) => check.failed("cannot create a dry-run pod", "create pods", &error),
     }
+    (None, None)
+}
 
-    let logs = ours("logs", "--tail=20");
+async fn config_and_guard(doctor: &Doctor<'_>, status: Option<cluster::Status>, report: &mut Report) {
+    let (home, logs) = (doctor.installation.namespace.as_deref(), on_podvisa(doctor, "logs", "--tail=20"));
     if status.as_ref().is_some_and(|status| !status.config_loaded) {
         let message = "podvisa cannot load its present config, and runs the last good one";
         report.about(Step::Federation, "config", "").fault(message, format!("{logs}  # the log says why"));

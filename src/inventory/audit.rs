@@ -202,7 +202,7 @@ impl<'a> Index<'a> {
         if !self.inventory.survey.has(caller.namespace, caller.name) {
             return if self.inventory.is_live { Status::Missing } else { Status::NotInInput };
         }
-        let identities = self.inventory.offered(caller).unwrap_or_default();
+        let identities = self.inventory.requested(caller).unwrap_or_default();
         let is_for_rule = |identity| {
             rule.target.as_ref().is_none_or(|target| targets(self.inventory, identity).contains(target))
         };

@@ -1,9 +1,6 @@
 //! The list from the clusters' side: a row for each ServiceAccount and provider.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeSet, HashMap},
-};
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
@@ -13,8 +10,8 @@ use super::{
 };
 use crate::{
     decision::{
+        allow,
         identity::Identity,
-        pod::Map,
         sources::{Origin, Sources},
     },
     providers::Provider,
@@ -38,7 +35,7 @@ pub struct Row<'a> {
     pub marks: Vec<&'static str>,
     /// The other contexts that can take the same role or account.
     pub shared_with: BTreeSet<&'a str>,
-    /// Why it is refused, or not served.
+    /// Why it is refused, not allowed or not served.
     pub reason: Option<String>,
     #[serde(skip)]
     targets: Vec<String>,
@@ -77,27 +74,35 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
         }
     };
     let exists = inventory.accounts.contains_key(account);
-    match exists.then(|| inventory.offered(inventory.caller(namespace, name, None))) {
+    match exists.then(|| inventory.requested(inventory.caller(namespace, name, None))) {
         None => {}
         Some(Err(refusal)) => {
             rows.push(Row { marks: vec!["refused"], reason: Some(refusal.message), ..row(None) })
         }
         Some(Ok(identities)) => {
-            let (tuning, findings) = (Map::default(), RefCell::default());
-            let sources = Sources::new(inventory.survey.context(namespace, name), &tuning, &findings);
+            let context = inventory.survey.context(namespace, name);
             for identity in identities.iter() {
                 let key = (identity.provider().to_owned(), identity.who());
                 let provider = inventory.survey.config.provider(identity.provider());
                 let fleet = provider.and_then(Provider::fleet);
                 let count = counts.as_mut().map(|counts| counts.remove(&key).unwrap_or_default());
+                let ((refusal, origin), _) = context.with_sources(|sources| {
+                    (
+                        allow::check(identity, sources).err(),
+                        provider.and_then(|provider| origin(provider, sources)),
+                    )
+                });
+                let mut row = row(count);
+                row.marks.extend(refusal.as_ref().map(|_| "not-allowed"));
                 rows.push(Row {
+                    reason: refusal.map(|refusal| refusal.message),
                     provider: Some(key.0),
                     identity: Some(key.1),
                     further_roles: fleet.map(|fleet| fleet.further(identity)).unwrap_or_default(),
                     audience: Some(identity.layout().audience.into()),
-                    source: provider.and_then(|provider| origin(provider, &sources)).map(source),
+                    source: origin.map(source),
                     targets: targets(inventory, identity),
-                    ..row(count)
+                    ..row
                 });
             }
         }
@@ -124,7 +129,7 @@ pub(super) fn targets(inventory: &Inventory, identity: &dyn Identity) -> Vec<Str
 /// The nearest place that names the identity.
 fn origin(provider: &dyn Provider, sources: &Sources<'_>) -> Option<Origin> {
     let main_keys = provider.names().keys.iter().filter(|key| key.is_main);
-    let nearest = || main_keys.filter_map(|key| sources.find(key)).map(|found| found.origin).max();
+    let nearest = || sources.nearest(main_keys).map(|found| found.origin);
     provider.fleet().and_then(|fleet| fleet.origin(sources)).or_else(nearest)
 }
 

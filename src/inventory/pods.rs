@@ -30,7 +30,9 @@ impl Usage {
                         drift::against(context.rules, &decision, pod).is_some(),
                     )
                 }
-                Err(_) => (decision::offered(context).0.unwrap_or_default().iter().map(key).collect(), true),
+                Err(_) => {
+                    (decision::requested(context).0.unwrap_or_default().iter().map(key).collect(), true)
+                }
             };
         // Until it is replaced, a drifted pod can still sign in as whoever it was.
         if has_drifted {

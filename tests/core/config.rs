@@ -36,6 +36,16 @@ fn an_error_names_the_key_and_the_line() {
             "line 3: aws.regoin: unknown key regoin; did you mean region?",
         ),
         ("gpc: {}", "did you mean gcp?"),
+        (
+            "allow:\n- identities:\n    asw: ['*']\n",
+            "line 3: allow[0].identities.asw: unknown provider; did you mean aws?",
+        ),
+        (
+            "allow: [{identities: {aws: ['{team}-*']}}]",
+            "the only templates are {namespace} and {serviceAccount}",
+        ),
+        ("lookup: fresh\nallow:\n# - namespaces: [shop]\n", "line 2: allow: has no value"),
+        ("allow: [{namespace: [shop]}]", "did you mean namespaces?"),
         ("aws:\n  account_id: x", "did you mean accountId?"),
         ("\nlookup: stale", "line 2: lookup: "),
         (

@@ -69,7 +69,8 @@ def eks_config_map(case):
 
 def injected(cluster, namespace, case):
     """What `podvisa inject` makes of a case's pod."""
-    folder, config = cluster.folder, merge(case.get("config", {}), {"aws": {"watchConfigMap": True}})
+    # The patterns of `allow` name the namespace, which has a number added here. They add nothing to a pod.
+    folder, config = cluster.folder, merge(case.get("config", {}), {"aws": {"watchConfigMap": True}, "allow": None})
     (folder / "identities").write_text(json.dumps(case.get("identitiesFile", {})))
     config = merge(config, {"aws": {"podIdentity": {"identitiesFile": f"{folder}/identities"}}})
     (folder / "config").write_text(json.dumps(config))

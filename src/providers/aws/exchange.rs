@@ -29,7 +29,7 @@ pub const STS_FLAG: &str = "aws-sts-url";
 
 impl AwsIdentity {
     /// The kind of its store and its role there.
-    fn store(&self) -> Option<(Kind, &RoleArn)> {
+    pub fn store(&self) -> Option<(Kind, &RoleArn)> {
         Some((self.endpoint.as_ref()?.kind, self.role()?))
     }
 

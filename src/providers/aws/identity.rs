@@ -7,14 +7,16 @@ use super::{
     arn::RoleArn,
     chain::{CONFIG_FILE, Chain, LOAD_CONFIG},
     endpoint::{Endpoint, Kind},
-    metadata,
+    keys, metadata, minio,
 };
 use crate::decision::{
+    allow::Named,
     container::UserContainer,
     finding::Concern,
     identity::{Content, Dir, EnvVar, File, Grant, Identity, Layout, OR_SKIP, Purpose},
     record::Record,
     sidecar::Part,
+    sources::Sources,
     values::{Audience, Region},
 };
 
@@ -68,6 +70,14 @@ pub enum Mode {
 }
 
 impl AwsIdentity {
+    /// The audience for a role when no annotation names one.
+    pub fn configured_audience(&self) -> &Audience {
+        self.endpoint
+            .as_ref()
+            .and_then(|endpoint| endpoint.audience.as_ref())
+            .unwrap_or(&self.settings.audience)
+    }
+
     pub fn role(&self) -> Option<&RoleArn> {
         match &self.mode {
             Mode::Irsa(role) => Some(role),
@@ -111,6 +121,27 @@ impl Identity for AwsIdentity {
             Some(hop) => format!("{}{BY_WAY_OF}{first}", hop.role),
             None => first.into(),
         }
+    }
+
+    fn named<'a>(&'a self, sources: &'a Sources<'_>) -> Vec<Named<'a>> {
+        let named = |name: &str, key| Named { name: name.into(), by: sources.find(key) };
+        let mut all = vec![match self.role() {
+            Some(role) => named(role, &self.keys.role),
+            None => named(POD_IDENTITY_WHO, &keys::POD_IDENTITY),
+        }];
+        // In MinIO it is the audience that chooses the role.
+        if let Some((Kind::Minio, role)) = self.store() {
+            let by_audience = minio::role_for(role, &self.audience);
+            all.extend((by_audience != **role).then(|| named(&by_audience, &self.keys.audience)));
+        } else if self.role().is_some() {
+            let by = sources.find(&self.keys.audience);
+            all.extend(Named::audience(&self.audience, self.configured_audience(), by));
+        }
+        if let Some(Chain { default, profiles, .. }) = &self.chain {
+            all.extend(default.iter().map(|hop| named(&hop.role, &keys::ASSUME_ROLE)));
+            all.extend(profiles.iter().map(|(_, hop)| named(&hop.role, &keys::PROFILES)));
+        }
+        all
     }
 
     fn layout(&self) -> Layout<'_> {

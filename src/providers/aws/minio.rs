@@ -30,6 +30,11 @@ fn role_id(audience: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, audience.as_bytes()))
 }
 
+/// The role that MinIO has for an audience, in the same region as `role`.
+pub fn role_for(role: &RoleArn, audience: &str) -> String {
+    format!("{}{}", role.strip_suffix(role.name()).unwrap_or_default(), role_id(audience))
+}
+
 pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
     let (issuer, id) = (caller.issuer()?, role_id(&aws.audience));
     let name = format!("podvisa-{:.8}", sha256(&aws.audience));

@@ -133,9 +133,8 @@ fn build(
         None => {}
     }
     identity.mode = Mode::Irsa(first);
-    let configured =
-        endpoint.as_ref().and_then(|endpoint| endpoint.audience.as_ref()).unwrap_or(&settings.audience);
-    identity.audience = sources.setting(&keys.audience).unwrap_or_else(|| configured.clone());
+    identity.audience =
+        sources.setting(&keys.audience).unwrap_or_else(|| identity.configured_audience().clone());
     if let Some(mode) = mode {
         if identity.chain.as_ref().is_some_and(|chain| chain.default.is_some() && !chain.profiles.is_empty())
         {

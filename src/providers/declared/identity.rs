@@ -9,6 +9,7 @@ use super::{
 use crate::{
     decision::{
         Refusal,
+        allow::Named,
         container::UserContainer,
         finding::Concern,
         identity::{Dir, EnvVar, Grant, Identity, Layout, Purpose},
@@ -106,6 +107,17 @@ impl Identity for DeclaredIdentity {
 
     fn who(&self) -> String {
         self.who.clone()
+    }
+
+    fn named<'a>(&'a self, sources: &'a Sources<'_>) -> Vec<Named<'a>> {
+        let by = sources.find(&self.service.value.key);
+        // Where "true" stands for the config's default, that is what the service is asked for.
+        let value = Some(self.value(VALUE)).filter(|value| !value.is_empty()).unwrap_or(PLAIN[0]);
+        let fields = self.service.fields.iter().filter_map(|(name, field)| {
+            let found = sources.find(&field.key)?;
+            Some(Named { name: format!("{name}={}", found.value), by: Some(found) })
+        });
+        [Named { name: value.into(), by }].into_iter().chain(fields).collect()
     }
 
     fn layout(&self) -> Layout<'_> {

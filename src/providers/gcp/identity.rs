@@ -5,16 +5,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Federation, Gcp, Keys, NAME, Settings, adc, metadata,
+    Federation, Gcp, Keys, NAME, Settings, adc, keys, metadata, request,
     settings::{DEFAULT_UNIVERSE, Email, Lifetime, Provider},
 };
 use crate::decision::{
+    allow::Named,
     config_map::Data,
     container::UserContainer,
     finding::Concern,
     identity::{Dir, EnvVar, Grant, Identity, Layout, Purpose},
     record::Record,
     sidecar,
+    sources::Sources,
     values::DnsName,
 };
 
@@ -119,6 +121,29 @@ impl Identity for GcpIdentity {
             (_, None, Federation::Fleet { pool, .. }) => format!("{} in {pool}", self.subject),
             (_, None, Federation::Plain(provider)) => format!("{} in {}", self.subject, provider.resource()),
         }
+    }
+
+    fn named<'a>(&'a self, sources: &'a Sources<'_>) -> Vec<Named<'a>> {
+        let named = |name: &str, by| Named { name: name.into(), by };
+        let Choices { email, provider, .. } = &self.choices;
+        let by_email = || sources.nearest([&keys::GKE_ACCOUNT, &self.keys.account]);
+        let mut all = Vec::from_iter(email.iter().map(|email| named(email, by_email())));
+        // `trust` would create this provider, and the cluster's subjects would get all that its pool has.
+        all.extend(
+            provider.iter().map(|provider| named(provider.resource(), sources.find(&self.keys.provider))),
+        );
+        match self.delivery {
+            Delivery::OwnFile(_) => all.push(named(&self.who(), sources.find(&keys::CONFIG_MAP))),
+            _ if all.is_empty() => all.push(named(&self.who(), sources.find(&keys::SWITCH))),
+            _ => {}
+        }
+        if let Federation::Plain(_) = self.federation {
+            let configured = request::configured_audience(&self.settings, &self.federation, &self.choices);
+            all.extend(Named::audience(&self.audience, &configured, sources.find(&self.keys.audience)));
+        }
+        let charged = self.quota_project().map(|project| format!("projects/{project}"));
+        all.extend(charged.map(|project| named(&project, sources.find(&keys::QUOTA_PROJECT))));
+        all
     }
 
     fn layout(&self) -> Layout<'_> {

@@ -1,7 +1,7 @@
 //! Reads what a ServiceAccount and its Namespace ask of Google.
 
 use super::{
-    Federation, Gcp,
+    Federation, Gcp, Settings,
     identity::{self, Choices, Delivery, GcpIdentity},
     keys, metadata,
     settings::{Email, UsableProvider},
@@ -105,7 +105,13 @@ fn plain_audience(
             format!("Google takes subjects of up to 127 bytes and this one has {}: {subject}", subject.len());
         sources.note(Kind::DoubtfulValue(Origin::ServiceAccount).with(message));
     }
-    match sources.setting::<Audience>(&gcp.keys.audience).or_else(|| gcp.settings.audience.clone()) {
+    let own = sources.setting::<Audience>(&gcp.keys.audience);
+    own.map_or_else(|| configured_audience(&gcp.settings, federation, choices), |own| own.to_string())
+}
+
+/// The audience for a plain provider when no annotation names one.
+pub fn configured_audience(settings: &Settings, federation: &Federation, choices: &Choices) -> String {
+    match &settings.audience {
         Some(audience) => audience.to_string(),
         None if choices.provider.is_some() => ANNOTATED_PROVIDER_AUDIENCE.into(),
         None => format!("https:{}", federation.sts_audience()),
