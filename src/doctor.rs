@@ -246,7 +246,7 @@ impl Doctor<'_> {
 
         let account = api::call(self.accounts(namespace).get_metadata(name)).await.ok();
         let uid = account.as_ref().and_then(|account| account.metadata.uid.as_deref());
-        let caller = Caller { namespace, name, uid, issuer: issuer.as_deref() };
+        let caller = Caller { namespace, name, uid, issuer: issuer.as_deref(), token_issuer: None };
         let signers = signers::all(context, &pod, identities, &usages);
         rules::check(self, &signers, caller, report);
         exchange::check(self, &signers, caller, report).await;

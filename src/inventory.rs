@@ -22,7 +22,10 @@ use crate::{
 pub struct Inventory {
     /// Given when there are several.
     pub context: Option<String>,
-    pub issuer: Option<String>,
+    /// What the cluster says.
+    pub own_issuer: Option<String>,
+    /// What the user says, which wins.
+    pub given_issuer: Option<String>,
     /// The one namespace that was read. `None` is all of them.
     pub namespace: Option<String>,
     /// Whether a cluster was read. Manifests do not show all that exists.
@@ -39,7 +42,14 @@ pub struct Inventory {
 
 impl Inventory {
     fn caller<'a>(&'a self, namespace: &'a str, name: &'a str, uid: Option<&'a str>) -> Caller<'a> {
-        Caller { namespace, name, uid, issuer: self.issuer.as_deref() }
+        Caller {
+            uid,
+            ..Caller::new(namespace, name, self.given_issuer.as_deref(), self.own_issuer.as_deref())
+        }
+    }
+
+    fn issuer(&self) -> Option<&str> {
+        self.given_issuer.as_deref().or(self.own_issuer.as_deref())
     }
 
     /// In the order of their namespaces and names.
@@ -73,8 +83,7 @@ impl Inventory {
 /// Warns of clusters that no rule can tell apart.
 pub fn shared_issuers(inventories: &[Inventory]) -> Vec<String> {
     let mut contexts = BTreeMap::<_, Vec<_>>::new();
-    for (issuer, context) in
-        inventories.iter().filter_map(|each| each.issuer.as_deref().zip(each.context.as_deref()))
+    for (issuer, context) in inventories.iter().filter_map(|each| each.issuer().zip(each.context.as_deref()))
     {
         contexts.entry(issuer).or_default().push(context);
     }

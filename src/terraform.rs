@@ -84,6 +84,10 @@ impl Block {
         self.with(Item::Attribute(key.into(), string(text)))
     }
 
+    pub fn number(self, key: &'static str, number: u32) -> Self {
+        self.with(Item::Attribute(key.into(), number.to_string()))
+    }
+
     /// A list of several has a line for each, so that a review shows who came and who went.
     pub fn list(self, key: &'static str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let all: Vec<_> = texts.into_iter().map(|text| string(text.as_ref())).collect();

@@ -1,6 +1,9 @@
 //! What the providers' trust rules have in common. Pure.
 
+pub mod shell;
+
 use serde_json::Value;
+pub use shell::{command, script};
 
 use crate::issuer;
 
@@ -11,13 +14,21 @@ pub struct Caller<'a> {
     pub name: &'a str,
     pub uid: Option<&'a str>,
     pub issuer: Option<&'a str>,
+    /// The issuer that its tokens name, where `issuer` is another address that the user gave for the keys.
+    pub token_issuer: Option<&'a str>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the cluster's token issuer is not known; pass --issuer URL")]
 pub struct NoIssuer;
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    /// `given` is the issuer from the command line, and `own` the one that the cluster names.
+    pub fn new(namespace: &'a str, name: &'a str, given: Option<&'a str>, own: Option<&'a str>) -> Self {
+        let issuer = given.or(own);
+        Self { namespace, name, uid: None, issuer, token_issuer: own.filter(|own| Some(*own) != issuer) }
+    }
+
     pub fn subject(&self) -> String {
         issuer::subject(self.namespace, self.name)
     }
@@ -33,6 +44,13 @@ pub struct Rule {
     pub fields: Value,
     /// Each command with a line that says what it does.
     pub commands: Vec<(String, String)>,
+}
+
+impl Rule {
+    /// What the reader must know before applying it.
+    pub fn warning(&self) -> Option<&str> {
+        self.fields["warning"].as_str()
+    }
 }
 
 /// How a rule treats a caller.
@@ -58,19 +76,6 @@ pub fn strings(value: &Value) -> Vec<&str> {
 
 pub fn one_or_many(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
-}
-
-/// A shell command in which every word stays text.
-pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    let is_plain = |word: &str| crate::decision::values::is_made_of(word, "-_./:=@,+");
-    let quote =
-        |word: &str| if is_plain(word) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    words.into_iter().map(quote).collect::<Vec<String>>().join(" ")
-}
-
-/// Commands, each under a comment that says what it does.
-pub fn script(commands: &[(String, String)]) -> String {
-    commands.iter().map(|(what, command)| format!("# {what}\n{command}")).collect::<Vec<_>>().join("\n")
 }
 
 /// The command that sets an annotation of the caller's ServiceAccount.

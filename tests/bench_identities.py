@@ -69,7 +69,7 @@ def main():
             assert len(report(cluster, "identities", "-A").splitlines()) == ACCOUNTS + 1
             rows = json.loads(report(cluster, "identities", "-A", "-o", "json"))["identities"]
             assert sum(row["pods"] for row in rows) == PODS
-            rules = json.loads(report(cluster, "trust", "-A", "-o", "json"))["rules"]
+            rules = json.loads(report(cluster, "trust", "-A", "--allow=*", "-o", "json"))["rules"]
             roles = [{"Arn": rule["target"], "AssumeRolePolicyDocument": rule["trustPolicy"]} for rule in rules[1:]]
             (path := Path(folder, "roles.json")).write_text(json.dumps({"Roles": roles}))
             assert report(cluster, "identities", "-A", "--rule", str(path)).count("asks for it") == ACCOUNTS

@@ -83,7 +83,7 @@ impl Scope {
             vec![Inventory::of_manifests(&input::manifests(&self.files)?, config, selection)?]
         };
         for inventory in &mut inventories {
-            inventory.issuer = self.issuer.as_deref().map(Into::into).or(inventory.issuer.take());
+            inventory.given_issuer = self.issuer.as_deref().map(Into::into);
             inventory.warnings.iter().for_each(|warning| warn(&inventory.about(warning)));
         }
         inventory::shared_issuers(&inventories).iter().for_each(|warning| warn(warning));

@@ -1,6 +1,7 @@
 //! `podvisa trust`: prints the cloud's side of one ServiceAccount's identity, or of many.
 
 mod merged;
+mod script;
 
 use std::io::{self, BufWriter, Write};
 
@@ -15,12 +16,15 @@ use super::{
 use crate::{
     cluster::{api, installation::Installation},
     config::Reader,
-    decision::{self, values::DnsName},
-    inventory::merge,
+    decision::{
+        self,
+        allow::{self, Pattern},
+        values::DnsName,
+    },
+    inventory::merge::{self, Coverage},
     issuer::{self, Discovery},
     manifests::Manifests,
-    terminal::printable,
-    trust::{Caller, Rule},
+    trust::Caller,
 };
 
 #[derive(Debug, clap::Args)]
@@ -28,13 +32,18 @@ use crate::{
 Examples:
   podvisa trust shop/uploader
   podvisa trust shop/uploader -f app.yaml --issuer https://oidc.example.com -o json
+  podvisa trust -n shop --allow 'arn:aws:iam::111122223333:role/{namespace}-*'
   podvisa trust -A --context edge-1 --context edge-2 -o terraform > podvisa.tf")]
 pub struct Args {
-    /// One ServiceAccount. Default: all of the namespace, merged into one rule for each role or account
+    /// One ServiceAccount. Default: those of the namespace that a binding, `allow` in the config or --allow
+    /// vouches for, merged into one rule for each role or account
     #[arg(value_name = "NAMESPACE/NAME", value_parser = account, conflicts_with_all = ["namespace", "all_namespaces"])]
     account: Option<(DnsName, DnsName)>,
     #[command(flatten)]
     scope: Scope,
+    /// Cover the roles and accounts that match, where * is any text and {namespace} is the ServiceAccount's. May be repeated
+    #[arg(long, value_name = "PATTERN", conflicts_with = "account")]
+    allow: Vec<Pattern>,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
@@ -63,12 +72,15 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         args.output != Format::Terraform || inventories.iter().all(|each| !each.config_is_in_doubt),
         "without podvisa's config some ServiceAccounts may be missing, and Terraform would take their access away"
     );
-    let rules = merge::rules(&inventories, &mut warnings)?;
+    let is_chosen = account.is_some() || (!args.scope.files.is_empty() && args.allow.is_empty());
+    let coverage = if is_chosen { Coverage::All } else { Coverage::Vouched(&args.allow) };
+    let rules = merge::rules(&inventories, coverage, &mut warnings);
     warnings.iter().for_each(|warning| warn(warning));
+    let rules = rules?;
     // An empty file in the place of last week's would remove every rule.
     anyhow::ensure!(
         !rules.is_empty(),
-        "found no ServiceAccount that asks for an identity in a cloud that is configured"
+        "found no ServiceAccount that gets a rule in a cloud that is configured"
     );
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
@@ -118,9 +130,14 @@ async fn one(
     doubt.inspect(|doubt| eprintln!("warning: {doubt}. Pass --config"));
 
     let survey = manifests.survey(config, namespace)?;
-    let (identities, warnings) = decision::offered(survey.context(namespace, name));
+    let context = survey.context(namespace, name);
+    let (identities, warnings) = decision::requested(context);
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let identities = identities?;
+    identities
+        .iter()
+        .filter_map(|identity| allow::warning(identity, context))
+        .for_each(|warning| warn(&warning));
     let object = manifests.0.iter().find(|o| {
         o.kind() == "ServiceAccount" && o.name() == name && o.namespace().is_none_or(|n| n == namespace)
     });
@@ -135,14 +152,15 @@ async fn one(
     );
 
     let uid = object.and_then(|object| object.value["metadata"]["uid"].as_str());
-    let caller = Caller { namespace, name, uid, issuer: args.issuer.as_deref().or(issuer.as_deref()) };
-    let rule = |identity| {
-        survey
-            .config
-            .principal(identity)
-            .map(|principal| principal.rule(caller).map(|rule| (identity.provider(), rule)))
-    };
-    let rules = identities.iter().filter_map(rule).collect::<Result<Vec<_>, _>>()?;
+    let caller = Caller { uid, ..Caller::new(namespace, name, args.issuer.as_deref(), issuer.as_deref()) };
+    let mut rules = Vec::new();
+    for identity in identities.iter() {
+        let Some(principal) = survey.config.principal(identity) else { continue };
+        principal.check_words().with_context(|| format!("no rule is printed for {namespace}/{name}"))?;
+        let rule = principal.rule(caller)?;
+        rule.warning().inspect(|warning| warn(warning));
+        rules.push((identity.provider(), rule));
+    }
     let mut out = std::io::stdout().lock();
     if output == Format::Json {
         let mut all = json!({"issuer": caller.issuer, "subject": issuer::subject(namespace, name)});
@@ -152,22 +170,6 @@ async fn one(
         }
         return Ok(writeln!(out, "{all:#}")?);
     }
-    for (provider, rule) in rules {
-        writeln!(out, "# === {provider} ===")?;
-        write_rule(&mut out, &rule)?;
-    }
-    Ok(())
-}
-
-/// All but the commands are comments, so that the whole can be pasted.
-fn write_rule(mut out: impl Write, rule: &Rule) -> io::Result<()> {
-    for (field, value) in rule.fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-    {
-        let value = value.as_str().map_or_else(|| format!("{value:#}"), Into::into);
-        format!("{field}: {value}").lines().try_for_each(|line| writeln!(out, "# {}", printable(line)))?;
-    }
-    rule.commands
-        .iter()
-        .try_for_each(|(what, command)| writeln!(out, "\n# {}:\n{command}", printable(what)))?;
-    writeln!(out)
+    let parts = rules.iter().map(|(provider, rule)| (vec![format!("=== {provider} ===")], rule));
+    Ok(script::write(out, parts)?)
 }

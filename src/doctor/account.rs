@@ -12,7 +12,7 @@ use super::{
 };
 use crate::decision::{
     self, Decision, Refusal, identity::Identities, keys::SKIP_LABEL, lint, plan::Volumes, pod::Pod,
-    record::Owned, rules::Rules,
+    record::Owned, rules::Rules, values::DnsName,
 };
 use crate::trust::one_or_many;
 
@@ -161,6 +161,8 @@ pub fn check(
         let annotate = match (exists, name) {
             // An annotation there would reach every pod that names no ServiceAccount.
             (_, "default") => "# Give it a ServiceAccount of its own, with a provider's annotation".into(),
+            // Nothing checks the name in a custom kind's template, and kubectl could take it for a flag.
+            _ if name.parse::<DnsName>().is_err() => "# Give it a ServiceAccount with a valid name".into(),
             (true, _) => format!("{annotate}  # or another provider's annotation"),
             (false, _) => {
                 let create = kubectl(namespace, ["create", "serviceaccount", name]);

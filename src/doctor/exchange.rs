@@ -49,7 +49,7 @@ pub async fn check(doctor: &Doctor<'_>, signers: &[Signer<'_>], caller: Caller<'
             Err(Failure::Exchange(ref error @ Error::Refused(ref refusal))) if !error.is_transient() => {
                 match principal.explain(refusal, caller) {
                     Some(meaning) => {
-                        let fix = signer.qualify(meaning.command.or_else(whole_rule));
+                        let fix = signer.qualify(principal, meaning.command.or_else(whole_rule));
                         check.end(Status::Fault, format!("{}\n{refusal}", meaning.text), fix);
                     }
                     // A proxy's page says nothing of the token.
@@ -64,7 +64,7 @@ pub async fn check(doctor: &Doctor<'_>, signers: &[Signer<'_>], caller: Caller<'
             }
             Err(Failure::Exchange(error)) => check.not_run(error.to_string()),
             Ok(SignedIn { verdict: Some(verdict), .. }) if verdict != Verdict::Admits => {
-                rules::tell(check, verdict, whole_rule);
+                rules::tell(check, verdict, || signer.qualify(principal, whole_rule()));
             }
             Ok(SignedIn { who, permissions, .. }) => {
                 check.pass(format!("the ServiceAccount signs in as {who}"));

@@ -19,6 +19,7 @@ use crate::{
         pod::Pod,
         record::Owned,
         rules::Rules,
+        values::DnsName,
     },
     trust::command,
 };
@@ -42,7 +43,9 @@ impl References {
     pub fn add_pod(&mut self, rules: &Rules, pod: &Pod<'_>) {
         let (namespace, owned) = (&pod.metadata.namespace, Owned::find(rules, pod));
         let ours = pod.spec.volumes.iter().filter(|volume| owned.volumes.contains(&&*volume.name));
-        for source in ours.flat_map(|volume| volume.config_maps()) {
+        // The API server does not check these names, and they go into commands.
+        let sources = ours.flat_map(|volume| volume.config_maps());
+        for source in sources.filter(|source| source.name.parse::<DnsName>().is_ok()) {
             let keys = source.items.iter().map(|item| item.key.to_string());
             self.files.entry((namespace.to_string(), source.name.to_string())).or_default().extend(keys);
         }

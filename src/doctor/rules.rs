@@ -11,7 +11,10 @@ pub fn check(doctor: &Doctor<'_>, signers: &[Signer<'_>], caller: Caller<'_>, re
     let config = &doctor.installation.config;
     let mut unchecked: Vec<_> = signers.iter().map(|signer| signer.provider).collect();
     for (file, document) in doctor.rules {
-        let Some(provider) = config.providers().find(|provider| provider.recognizes(document)) else {
+        // Two declarations of Vault read the same shape.
+        let is_used = |name: &str| signers.iter().any(|signer| signer.provider == name);
+        let readers = config.providers().filter(|provider| provider.recognizes(document));
+        let Some(provider) = readers.min_by_key(|provider| !is_used(provider.name())) else {
             let why = "it is not a trust rule of a shape that podvisa knows. See docs/troubleshooting.md";
             report.about(Step::Identity, "rule", file).needed().not_run(why);
             continue;
@@ -41,7 +44,7 @@ pub fn check(doctor: &Doctor<'_>, signers: &[Signer<'_>], caller: Caller<'_>, re
                 .unwrap_or_else(|unknown| Verdict::CannotTell(unknown.to_string()));
             let fix = || {
                 let commands = principal.mend(document, caller).ok().filter(|all| !all.is_empty());
-                signer.qualify(commands.map(|all| script(&all)))
+                signer.qualify(principal, commands.map(|all| script(&all)))
             };
             tell(report.about(Step::Identity, "rule", file), verdict, fix);
         }

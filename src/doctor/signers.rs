@@ -8,7 +8,8 @@ use crate::{
         pod::Pod,
         sources::Account,
     },
-    providers::principal::Departure,
+    providers::{Principal, principal::Departure},
+    trust::shell::comment,
 };
 
 pub struct Signer<'a> {
@@ -23,8 +24,12 @@ pub struct Signer<'a> {
 }
 
 impl Signer<'_> {
-    /// A container's own identity is more often a leftover than a lack of trust.
-    pub fn qualify(&self, fix: Option<String>) -> Option<String> {
+    /// A fix to the provider's rule, as it may be printed. A container's own identity is more
+    /// often a leftover than a lack of trust.
+    pub fn qualify(&self, principal: &dyn Principal, fix: Option<String>) -> Option<String> {
+        if let Err(why) = principal.check_words() {
+            return fix.map(|_| comment(&format!("podvisa prints no command, since {why}")));
+        }
         let first = "# The container chose this identity itself. If its ServiceAccount's is meant, remove that choice. Otherwise:";
         fix.map(|fix| if self.chooses_identity { format!("{first}\n{fix}") } else { fix })
     }

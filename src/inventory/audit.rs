@@ -128,7 +128,7 @@ fn read<'a>(
     document: &'a Value,
 ) -> Result<Option<(&'a str, Vec<Reading<'a>>)>, NoIssuer> {
     let readings = inventory.survey.config.providers().filter_map(|provider| {
-        let readings = provider.fleet()?.read(document, inventory.issuer.as_deref()).transpose()?;
+        let readings = provider.fleet()?.read(document, inventory.issuer()).transpose()?;
         Some(readings.map(|readings| (provider.name(), readings)))
     });
     readings.into_iter().next().transpose()

@@ -1,31 +1,93 @@
-//! Hands each provider all the ServiceAccounts that ask for it, to be merged into its rules.
+//! Hands each provider the ServiceAccounts that ask for it and are vouched for, to be merged into its rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Inventory;
 use crate::{
-    decision,
+    decision::{
+        self,
+        allow::{self, Pattern},
+        identity::Identity,
+    },
     providers::fleet::{Fleet, Member, Merged, group},
+    terminal::printable,
     trust::{Caller, NoIssuer},
 };
 
 /// The rules by provider.
 pub type Rules = BTreeMap<String, Vec<Merged>>;
 
-pub fn rules(inventories: &[Inventory], warnings: &mut Vec<String>) -> Result<Rules, NoIssuer> {
+fn left_out(inventory: &Inventory, caller: Caller<'_>, why: impl std::fmt::Display) -> String {
+    inventory.about(format_args!("an identity of {}/{} is left out: {why}", caller.namespace, caller.name))
+}
+
+/// Whose requests get a rule.
+#[derive(Debug, Clone, Copy)]
+pub enum Coverage<'a> {
+    /// The user chose these ServiceAccounts.
+    All,
+    /// Those that a binding, the config's `allow` or one of these patterns vouches for.
+    Vouched(&'a [Pattern]),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    NoIssuer(#[from] NoIssuer),
+    #[error(
+        "whoever can annotate a ServiceAccount could have asked for these, and nothing vouches for them:\n  {}\n\
+         Say what each namespace may have with `allow` in podvisa's config, or pass --allow PATTERN. \
+         For one ServiceAccount, run podvisa trust NAMESPACE/NAME",
+        .0.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n  ")
+    )]
+    Unvouched(Vec<String>),
+}
+
+impl Coverage<'_> {
+    /// Whether the identity gets a rule. Where nothing says what is allowed, a refusal goes to `undecided`.
+    fn includes(
+        self,
+        (inventory, caller, identity): (&Inventory, Caller<'_>, &dyn Identity),
+        warnings: &mut Vec<String>,
+        undecided: &mut Vec<String>,
+    ) -> bool {
+        let context = inventory.survey.context(caller.namespace, caller.name);
+        let Self::Vouched(patterns) = self else {
+            warnings.extend(allow::warning(identity, context).map(|warning| inventory.about(warning)));
+            return true;
+        };
+        let (names, _) = context.with_sources(|sources| {
+            Vec::from_iter(allow::unvouched(identity, sources, patterns).into_iter().map(|named| named.name))
+        });
+        if names.is_empty() {
+            return true;
+        }
+        let asked = format!("{} for {}", identity.provider(), names.join(" and "));
+        if patterns.is_empty() && context.rules.allow.is_none() {
+            undecided
+                .push(inventory.about(format_args!("{}/{} asks {asked}", caller.namespace, caller.name)));
+        } else {
+            warnings.push(left_out(inventory, caller, format_args!("it asks {asked}, which nothing allows")));
+        }
+        false
+    }
+}
+
+pub fn rules(
+    inventories: &[Inventory],
+    coverage: Coverage<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<Rules, Error> {
     let (mut offers, mut unserved) = (Vec::new(), BTreeSet::new());
     for inventory in inventories {
         for caller in inventory.callers() {
             let context = inventory.survey.context(caller.namespace, caller.name);
-            let (identities, findings) = decision::offered(context);
+            let (identities, findings) = decision::requested(context);
             warnings.extend(findings.iter().map(|finding| inventory.about(finding)));
             unserved.extend(inventory.unserved(caller).map(|(_, reason)| inventory.about(reason)));
             // One tenant's mistake must not hold up everyone's rules, or take its other identities away.
             let identities = identities.unwrap_or_else(|refusal| {
-                let Caller { namespace, name, .. } = caller;
-                warnings.push(
-                    inventory.about(format_args!("an identity of {namespace}/{name} is left out: {refusal}")),
-                );
+                warnings.push(left_out(inventory, caller, refusal));
                 decision::usable(context)
             });
             offers.push((inventory, caller, identities));
@@ -33,16 +95,33 @@ pub fn rules(inventories: &[Inventory], warnings: &mut Vec<String>) -> Result<Ru
     }
     warnings.extend(unserved);
 
+    let mut undecided = Vec::new();
     let mut providers = BTreeMap::<&str, (Option<&dyn Fleet>, Vec<Member<'_>>)>::new();
     for (inventory, caller, identities) in &offers {
         let config = &inventory.survey.config;
         for identity in identities.iter() {
+            if !coverage.includes((inventory, *caller, identity), warnings, &mut undecided) {
+                continue;
+            }
             let fleet = config.provider(identity.provider()).and_then(|provider| provider.fleet());
             let context = inventory.context.as_deref();
-            let member = |principal| Member { context, caller: *caller, identity, principal };
-            let (_, members) = providers.entry(identity.provider()).or_insert((fleet, Vec::new()));
-            members.extend(config.principal(identity).map(member));
+            let member = config.principal(identity).map(|principal| Member {
+                context,
+                caller: *caller,
+                identity,
+                principal,
+            });
+            if let Some(Err(why)) = member.map(|member| member.principal.check_words()) {
+                warnings.push(left_out(inventory, *caller, why));
+                continue;
+            }
+            providers.entry(identity.provider()).or_insert((fleet, Vec::new())).1.extend(member);
         }
+    }
+
+    // A Terraform file that shrank in silence would take access away.
+    if !undecided.is_empty() {
+        return Err(Error::Unvouched(undecided));
     }
 
     let mut rules = Rules::new();
@@ -58,7 +137,7 @@ pub fn rules(inventories: &[Inventory], warnings: &mut Vec<String>) -> Result<Ru
                 .map(|(who, members)| {
                     Merged::of_each(who, &members, "podvisa knows no resources for this provider")
                 })
-                .collect::<Result<_, _>>()?,
+                .collect::<Result<_, NoIssuer>>()?,
         };
         rules.extend((!merged.is_empty()).then(|| (provider.into(), merged)));
     }

@@ -60,7 +60,8 @@ impl Inventory {
     fn empty(survey: Survey, selection: Selection<'_>, is_live: bool) -> Self {
         Self {
             context: None,
-            issuer: None,
+            own_issuer: None,
+            given_issuer: None,
             namespace: selection.namespace.map(Into::into),
             is_live,
             config_is_in_doubt: false,
@@ -121,7 +122,7 @@ impl Inventory {
         inventory.config_is_in_doubt = installation.doubt.is_some();
         inventory.warnings.extend(installation.doubt.map(|doubt| format!("{doubt}. Pass --config")));
         let discovery = api::get_document::<Discovery>(client, issuer::DISCOVERY_PATH).await;
-        inventory.issuer = discovery.ok().map(|discovery| discovery.issuer);
+        inventory.own_issuer = discovery.ok().map(|discovery| discovery.issuer);
         inventory.read_accounts(client, selection, progress).await.context("cannot list ServiceAccounts")?;
         match inventory.read_namespaces(client).await {
             Err(error) if error.is(403) || error.is(404) => {

@@ -73,7 +73,9 @@ impl<'a> Member<'a> {
             let own = own.replace(|c: char| !c.is_ascii(), "");
             for (what, command) in &mut rule.commands {
                 *what = what.replace(variable, &own);
-                *command = command.replace(&format!("${{{variable}"), &format!("${{{own}"));
+                *command = command
+                    .replace(&format!("${{{variable}"), &format!("${{{own}"))
+                    .replace(&format!("${{{own}:-}}"), &format!("${{{own}:-${{{variable}:-}}}}"));
             }
         }
         Ok(rule)

@@ -10,14 +10,19 @@ use super::ca_bundle::CaBundle;
 use crate::{
     decision::{container::UserContainer, finding::Concern, plan::Volumes},
     exchange,
-    trust::{Caller, NoIssuer, Rule, Verdict, command},
+    trust::{Caller, NoIssuer, Rule, Verdict, command, shell::UnsafeWord},
 };
 
 pub trait Principal: Sync {
+    /// Checks each text from an annotation that would stand in its rule or its commands. Nothing is printed
+    /// for an identity that fails this.
+    fn check_words(&self) -> Result<(), UnsafeWord>;
+
     /// What to set up at the token service.
     fn rule(&self, caller: Caller<'_>) -> Result<Rule, NoIssuer>;
 
     /// The shell variables in the rule's commands whose values are right for one ServiceAccount only.
+    /// One that is spelt `${NAME:-}` can also be set for all of them.
     fn own_variables(&self) -> &'static [&'static str] {
         &[]
     }

@@ -155,3 +155,8 @@
   config: {providers: {databricks: {preset: databricks, url: "https://acme.cloud.databricks.com"}}}
   account: {providers.podvisa.dev/databricks: "true"}
   has: [DATABRICKS_OIDC_TOKEN_FILE=/var/run/secrets/podvisa.dev/databricks/token, DATABRICKS_OIDC_TOKEN_FILEPATH=/]
+
+- name: Vault's namespace reaches the application and the verifier
+  config: {providers: {vault: {preset: vault, url: "https://vault", namespace: admin/shop}}}
+  account: {providers.podvisa.dev/vault: app, podvisa.dev/verify: "true"}
+  has: [app env VAULT_NAMESPACE=admin/shop, podvisa-verify env VAULT_NAMESPACE=admin/shop]

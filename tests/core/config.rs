@@ -35,6 +35,7 @@ fn an_error_names_the_key_and_the_line() {
             "lookup: fresh\naws:\n  regoin: x\n",
             "line 3: aws.regoin: unknown key regoin; did you mean region?",
         ),
+        ("providers: {a: {audience: a, namespace: admin}}", "providers.a.namespace: is a namespace of Vault"),
         ("gpc: {}", "did you mean gcp?"),
         (
             "allow:\n- identities:\n    asw: ['*']\n",

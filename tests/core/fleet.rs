@@ -272,6 +272,7 @@ fn the_rules_of_google_azure_and_vault_show_whom_they_admit() {
     assert_eq!(audit(&credentials), ["(stdin) plain:does-not-ask"]);
     let role = json!({"bound_audiences": ["vault"], "bound_claims_type": "glob", "bound_claims": {"sub": [subject("up*")]}});
     assert_eq!(audit(&json!({"data": role})), ["(stdin) WIDE uploader:asks"]);
+    assert_eq!(audit(&json!({"bound_audiences": ["vault"], "role_type": "oidc"})), [""; 0]);
 }
 
 #[test]
@@ -361,4 +362,68 @@ fn a_vault_role_may_pin_the_namespace_and_the_name_apart() {
         (&rule["admits"][0]["serviceAccount"], &rule["admits"][0]["doubt"]),
         (&json!("uploader"), &Value::Null)
     );
+}
+
+#[test]
+fn allow_leaves_out_and_names_what_it_does_not_match() {
+    let input = [("good", "shop-good"), ("bad", "admin"), ("bound", "uploader")].map(|(name, role)| {
+        account(name, json!({ROLE: arn(role), "providers.podvisa.dev/vault": "shop-reader"}))
+    });
+    for format in ["text", "json", "terraform"] {
+        let words = ["trust", "-f", "-", "--allow", &arn("{namespace}-*"), "--allow", "shop-*", "-o", format];
+        let run = run(&words, &input.concat());
+        assert_has(&run.err, &format!("shop/bad is left out: it asks aws for {}", arn("admin")));
+        assert_eq!(run.err.lines().count(), 1, "{}", run.err);
+        assert!(run.ok && !run.out.contains("role/admin"), "{}", run.out);
+        // The binding gives the second, and the role in Vault is allowed to all three.
+        [arn("shop-good"), arn("uploader"), subject("bad")]
+            .iter()
+            .for_each(|part| assert_has(&run.out, part));
+    }
+}
+
+#[test]
+fn a_role_that_is_not_allowed_is_listed_and_marked_and_gets_a_rule_only_by_name_or_from_a_file() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "allow: []").unwrap();
+    let run = |words: &[&str]| {
+        let flags = ["-f", "-", "--issuer", ISSUER, "--config", config.path().to_str().unwrap()];
+        podvisa(&[words, &flags].concat(), account("app", json!({ROLE: arn("admin")})))
+    };
+    for words in [&["identities"][..], &["trust"], &["trust", "shop/app"]] {
+        let done = run(words);
+        assert_has(&done.out, &arn("admin"));
+        assert_has(&done.err, "allow in podvisa's config gives the namespace shop nothing of aws");
+        assert_eq!((done.ok, done.out.contains("not-allowed")), (true, words == ["identities"]));
+    }
+}
+
+#[test]
+fn each_namespace_of_vault_has_its_own_method_and_roles() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let vault = |namespace| json!({"preset": "vault", "url": "https://vault", "namespace": namespace});
+    std::fs::write(
+        &config,
+        json!({"providers": {"one": vault("admin/one"), "two": vault("admin/two/")}}).to_string(),
+    )
+    .unwrap();
+    let input =
+        account("app", json!({"providers.podvisa.dev/one": "app", "providers.podvisa.dev/two": "app"}));
+    let words = [
+        "trust",
+        "-f",
+        "-",
+        "--issuer",
+        ISSUER,
+        "-o",
+        "terraform",
+        "--config",
+        config.path().to_str().unwrap(),
+    ];
+    let terraform = podvisa(&words, input).out;
+    let heads =
+        std::collections::BTreeSet::from_iter(terraform.lines().filter(|line| line.starts_with("resource")));
+    let counts = ["= \"admin/one\"", "= \"admin/two\"", "token_max_ttl   = 3600"]
+        .map(|part| terraform.matches(part).count());
+    assert_eq!((heads.len(), counts), (4, [2; 3]), "{terraform}");
 }

@@ -11,6 +11,7 @@ mod lint;
 mod properties;
 mod review;
 mod rules;
+mod scripts;
 mod sidecar;
 mod trust;
 mod world;

@@ -14,12 +14,21 @@ const CALLER: Caller<'_> = Caller {
     name: "app",
     uid: Some("u-1"),
     issuer: Some("https://oidc.example.com/id/1"),
+    token_issuer: None,
 };
 const SUB: &str = "oidc.example.com/id/1:sub";
 const POOL: &str = "iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/acme.svc.id.goog";
 
+const STORES: &str = "aws: {endpoints: [
+  {roles: ['arn:minio:*'], kind: minio, url: 'https://minio'}, {roles: ['*'], kind: seaweedfs, url: 'https://weed'}]}";
+
+const VAULT: &str = "providers: {vault: {preset: vault, url: 'https://vault'}}";
+
 fn judge(account: &Value, document: &Value) -> Verdict {
-    let world = World::new(EVERY_CLOUD, account);
+    judge_in(&World::new(EVERY_CLOUD, account), document)
+}
+
+fn judge_in(world: &World, document: &Value) -> Verdict {
     let provider = world.config.providers().find(|provider| provider.recognizes(document)).unwrap();
     let identities = decision::offered(world.context()).0.unwrap();
     provider.principal(identities.of(provider.name()).unwrap()).unwrap().judge(document, CALLER).unwrap()
@@ -242,25 +251,99 @@ fn azure_credentials_must_match_exactly() {
 }
 
 #[test]
-fn printed_commands_keep_users_text_as_text() {
-    let audience = "a'$(false)`b`;\\!";
-    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "app", "annotations": {ROLE: arn("app"), "eks.amazonaws.com/audience": audience}}});
-    let run = podvisa(
-        &["trust", "shop/app", "-f", "-", "--issuer", "https://oidc.example.com"],
-        account.to_string(),
-    );
-    let role = json!({"Role": {"Arn": arn("app"), "AssumeRolePolicyDocument": {"Statement": []}}});
-    let aws =
-        format!(r#"aws() {{ if [ "$2" = get-role ]; then echo '{role}'; else printf '%s\n' "$@"; fi; }}"#);
-    let script = format!("{aws}\n{}", run.out);
-    let output = std::process::Command::new("sh").args(["-ec", &script]).output().unwrap();
-    let words: Vec<_> = std::str::from_utf8(&output.stdout).unwrap().lines().collect();
-    assert_eq!(words[5], audience);
-    assert_eq!(
-        serde_json::from_str::<Value>(words[11]).unwrap()["Statement"][0]["Condition"]["StringEquals"]["oidc.example.com:aud"],
-        audience
-    );
+fn minios_policy_must_pin_the_subject_and_the_issuer() {
+    let world = World::new(STORES, &json!({ROLE: "arn:minio:iam:::role/x"}));
+    let right = printed(&world)["policy"].to_string();
+    let pin = r#""jwt:iss":["https://oidc.example.com/id/1"],"#;
+    for (edits, expected) in [
+        (&[][..], "Admits"),
+        (&[(pin, "")], "TooWide(\"a statement of MinIO's policy does not pin jwt:iss"),
+        (&[("oidc.example.com/id/1", "*"), ("StringEquals", "StringLike")], "does not pin jwt:iss"),
+        (&[("id/1", "id/2")], "the issuer differs"),
+        (&[("shop:app", "shop:api")], "the subject differs"),
+        (&[("shop:app", "shop:api"), (pin, "")], "the subject differs"),
+    ] {
+        let edited = edits.iter().fold(right.clone(), |text, (from, to)| text.replace(from, to));
+        assert_verdict(judge_in(&world, &serde_json::from_str(&edited).unwrap()), expected);
+    }
+}
 
+#[test]
+fn minio_pins_the_issuer_in_the_tokens_where_its_keys_come_from_another_address() {
+    let world = World::new(STORES, &json!({ROLE: "arn:minio:iam:::role/x"}));
+    let identities = decision::offered(world.context()).0.unwrap();
+    let caller = Caller::new("shop", "app", CALLER.issuer, Some("https://kubernetes.default.svc"));
+    let rule = world.config.principal(identities.of("aws").unwrap()).unwrap().rule(caller).unwrap();
+    assert_eq!(
+        rule.fields["policy"]["Statement"][0]["Condition"]["StringEquals"]["jwt:iss"],
+        json!([CALLER.issuer, "https://kubernetes.default.svc"])
+    );
+    assert_has(rule.warning().unwrap(), "cannot tell such clusters apart");
+}
+
+#[test]
+fn seaweedfs_is_understood_in_its_old_words_and_its_new() {
+    let world = World::new(STORES, &json!({ROLE: "arn:aws:iam::role/app"}));
+    let identities = decision::offered(world.context()).0.unwrap();
+    for words in ["expected client ID x", "token audience matches none of the configured client IDs"] {
+        let (code, description) =
+            ("InvalidParameterValue".into(), format!("invalid token audience: {words}"));
+        let refusal = Refusal { service: "", status: http::StatusCode::BAD_REQUEST, code, description };
+        let principal = world.config.principal(identities.of("aws").unwrap()).unwrap();
+        assert_has(principal.explain(&refusal, CALLER).unwrap().text, "another audience");
+    }
+}
+
+#[test]
+fn a_missing_issuer_or_service_account_is_named() {
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "app", "annotations": {ROLE: arn("app")}}});
     assert_has(&podvisa(&["trust", "shop/app", "-f", "-"], account.to_string()).err, "--issuer");
     assert_has(&podvisa(&["trust", "shop/other", "-f", "-"], account.to_string()).err, "is not in the input");
+}
+
+#[test]
+fn a_vault_role_for_people_or_with_a_pattern_as_its_subject_does_not_admit_the_pod() {
+    let world = World::new(VAULT, &json!({"providers.podvisa.dev/vault": "app"}));
+    let (ours, pattern) = ("system:serviceaccount:shop:app", "system:serviceaccount:shop:*");
+    for (mut role, expected) in [
+        (json!({"role_type": "jwt", "bound_subject": ours}), "Admits"),
+        (json!({"role_type": "oidc", "bound_subject": ours}), "the type oidc"),
+        (json!({"bound_claims_type": "glob", "bound_subject": pattern}), "a pattern needs bound_claims"),
+        (json!({"bound_claims_type": "glob", "bound_claims": {"sub": pattern}}), "Admits"),
+    ] {
+        role["bound_audiences"] = json!(["vault"]);
+        assert_verdict(judge_in(&world, &role), expected);
+    }
+}
+
+#[test]
+fn the_rule_for_anthropic_says_to_let_a_token_be_used_again() {
+    let config = "providers: {anthropic: {preset: anthropic, defaults: {organization-id: o}}}";
+    let fields = printed(&World::new(config, &json!({"providers.podvisa.dev/anthropic": "fdrl_1"})));
+    assert_has(fields["note"].as_str().unwrap(), "check_jti: false");
+}
+
+#[test]
+fn a_team_pool_has_one_spelling_and_a_warning_where_its_number_is_not_the_fleets() {
+    let principal = |number| {
+        format!(
+            "principal://iam.googleapis.com/projects/{number}/locations/global/workloadIdentityPools/t.global.7.workload.id.goog/subject/ns/shop/sa/app"
+        )
+    };
+    let world = |pool: &str, number: u32| {
+        let config = format!(
+            "gcp: {{projectNumber: {number}, pools: [{{namespaces: [shop], pool: {pool}, identityProvider: i}}]}}"
+        );
+        World::new(&config, &json!({"podvisa.dev/gcp": "true"}))
+    };
+    for pool in ["t.global.7.workload.id.goog", "projects/7/locations/global/workloadIdentityPools/t"] {
+        let (same, other) = (printed(&world(pool, 7)), printed(&world(pool, 42)));
+        assert_eq!([&same["principal"], &other["principal"]], [&principal(7); 2]);
+        assert_eq!(same["warning"], Value::Null);
+        assert_has(other["warning"].as_str().unwrap(), &principal(42));
+        for (number, expected) in [(7, "Admits"), (42, "CannotTell"), (8, "Differs")] {
+            let policy = json!({"bindings": [{"role": "roles/viewer", "members": [principal(number)]}]});
+            assert_verdict(judge_in(&world(pool, 42), &policy), expected);
+        }
+    }
 }

@@ -121,7 +121,7 @@ def test_doctor_and_whoami_follow_each_hop(cluster, clouds):
     clouds.hops[SECOND]["trustPolicy"]["Statement"][0]["Condition"]["StringEquals"]["sts:ExternalId"] = "id-2"
     doctor, whoami = reports()
     assert all(done.returncode == 1 and "cannot take the second" in done.stdout for done in [doctor, whoami])
-    assert "--role-name second" in doctor.stdout and "--role-name audit" not in doctor.stdout
+    assert "--role-name=second" in doctor.stdout and "--role-name=audit" not in doctor.stdout
 
 
 @pytest.mark.parametrize(

@@ -367,7 +367,7 @@ def test_google_has_no_impersonation_grant(scene):
     scene.assert_first(
         "exchange",
         "lacks roles/iam.workloadIdentityUser",
-        f"'serviceAccount:acme-fleet.svc.id.goog[{scene.namespace}/app]'",
+        f"'--member=serviceAccount:acme-fleet.svc.id.goog[{scene.namespace}/app]'",
     )
 
 

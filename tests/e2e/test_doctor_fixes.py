@@ -185,7 +185,7 @@ def test_an_operator_that_does_not_mark_itself_as_the_controller_is_found(scene)
 def test_a_second_role_after_pod_identity_trusts_the_role_that_the_user_names(scene):
     second = "arn:aws:iam::444455556666:role/second"
     scene.app({"podvisa.dev/aws-pod-identity": "true", "podvisa.dev/aws-assume-role": second})
-    scene.clouds.roles[second] = {"Statement": []}
+    scene.clouds.roles[second], scene.clouds.account = {"Statement": []}, "444455556666"
     fix = scene.trust()["aws"]["commands"][-1]
     assert scene.paste(fix, check=False).returncode and scene.clouds.roles[second] == {"Statement": []}
     scene.paste(fix, ROLE_ARN=arn("app"))
@@ -368,7 +368,7 @@ def test_nothing_is_written_when_the_policy_cannot_be_read(scene):
 def test_a_role_of_the_same_name_in_another_account_is_not_changed(scene, given):
     scene.app()
     namesake, policy = arn("app").replace("111122223333", "444455556666"), {"Statement": [scene.statement(sub="a")]}
-    scene.clouds.roles[namesake], scene.flags = policy, ["--exchange"]
+    scene.clouds.roles[namesake], scene.clouds.account, scene.flags = policy, "444455556666", ["--exchange"]
     if given:
         scene.role_rule(arn("app"), policy)
     assert f"reach {namesake}, not" in scene.paste(scene.doctor("pod/app")["firstFault"]["fix"], check=False).stderr
@@ -406,8 +406,48 @@ def test_iams_provider_is_made_and_then_given_a_further_audience(scene):
 def test_trust_sets_up_pod_identity_in_the_order_that_eks_accepts(scene):
     scene.app({"podvisa.dev/aws-pod-identity": "true"})
     scene.clouds.trust_role(arn("app"), subject("shop", "a"))
-    scene.paste(scene.cluster.podvisa("trust", f"{scene.namespace}/app").stdout, ROLE_ARN=arn("app"), CLUSTER="edge")
+    script = scene.cluster.podvisa("trust", f"{scene.namespace}/app").stdout
+    for _ in range(2):
+        scene.paste(script, ROLE_ARN=arn("app"), CLUSTER="edge")
     assert scene.clouds.associations == {scene.me: arn("app")} and scene.clouds.admits(arn("app"), subject("shop", "a"))
+    scene.clouds.associations[scene.me] = arn("other")
+    assert "with another role" in scene.paste(script, check=False, ROLE_ARN=arn("app"), CLUSTER="edge").stderr
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_trust_is_run_once_in_each_account_and_changes_only_that_one(scene, merged):
+    second = "arn:aws:iam::444455556666:role/second"
+    scene.app(APP | {"podvisa.dev/aws-assume-role": second})
+    clouds, account = scene.clouds, scene.kubectl("get", "sa/app", "-o", "json")
+    clouds.roles, clouds.client_ids = {role: {"Statement": []} for role in [arn("app"), second]}, None
+    words = ["-f", "-", "--issuer", clouds.issuer] if merged else [f"{scene.namespace}/app"]
+    script = scene.cluster.podvisa("trust", *words, stdin=account).stdout
+    clouds.account = "999999999999"
+    done = scene.paste(script, check=False)
+    assert done.returncode and "none of its roles" in done.stderr
+    clouds.account = "444455556666"
+    assert "skipped" in scene.paste(script).stderr
+    assert clouds.roles[second]["Statement"][0]["Principal"] == {"AWS": arn("app")}
+    assert clouds.client_ids is None and not clouds.admits(arn("app"), scene.me)
+    clouds.account = "111122223333"
+    scene.paste(script)
+    assert clouds.client_ids == ["sts.amazonaws.com"] and clouds.admits(arn("app"), scene.me)
+    assert clouds.policies[arn("app")]["Statement"][0]["Resource"] == second
+
+
+def test_trust_registers_nothing_in_the_wrong_account(scene):
+    scene.app()
+    scene.clouds.account, scene.clouds.client_ids = "444455556666", None
+    done = scene.paste(scene.cluster.podvisa("trust", f"{scene.namespace}/app").stdout, check=False)
+    assert done.returncode and "is not in account 444455556666" in done.stderr and scene.clouds.client_ids is None
+
+
+def test_trust_grants_nothing_through_another_clusters_google_provider(scene):
+    scene.app({"cloud.google.com/workload-identity-provider": PROVIDER, EMAIL: REPORTER})
+    scene.clouds.trust_google(*PLAIN, scene.me)
+    scene.clouds.provider_issuer = "https://another.example.com"
+    done = scene.paste(scene.cluster.podvisa("trust", f"{scene.namespace}/app").stdout, check=False)
+    assert done.returncode and "a provider of its own" in done.stderr and not scene.clouds.policies
 
 
 @pytest.mark.parametrize("allowed", [None, "earlier"])
@@ -449,9 +489,25 @@ def test_each_gcloud_command_gets_past_the_real_parser(scene):
     commands.append(scene.assert_first("gke-node", "", target="pod/on-gke")["fix"])
     scene.cluster.kubectl("delete", "node", "gke")
 
-    assert len(commands) == 9
+    assert len(commands) == 8
     for command in commands:
         scene.clouds.calls.clear()
-        done = scene.paste(re.sub(r"(?<![{_])\b(PROJECT_ID|CLUSTER|LOCATION)\b", "filled-in", command), check=False)
+        filled_in = re.sub(r"(?<![{_])\b(PROJECT_ID|CLUSTER|LOCATION)\b", "filled-in", command)
+        done = scene.paste(filled_in, check=False, ROLE="roles/viewer", PROJECT_ID="filled-in")
         called = any(call["host"].endswith(".googleapis.com") for call in scene.clouds.calls)
         assert done.returncode != 2 and called, f"{command}\n{done.stderr}"
+
+
+def test_a_name_that_nothing_has_checked_does_not_become_a_flag(scene):
+    scene.apply(workload("Fleet", template("-sevil.example.com")))
+    assert "-sevil" not in scene.assert_first("account", "does not exist", target="fleet/app")["fix"]
+
+    sources = [
+        {"serviceAccountToken": {"audience": "a", "path": "token"}},
+        {"configMap": {"name": "-sevil.example.com"}},
+    ]
+    record = {"podvisa.dev/identity": json.dumps({"v": 1, "volumes": {"gcp": "forged"}})}
+    volumes, mounts = [{"name": "forged", "projected": {"sources": sources}}], [{"name": "forged", "mountPath": "/a"}]
+    scene.app(volumes=volumes, container={"volumeMounts": mounts})
+    scene.cluster.patch(scene.namespace, "pods/app", {"metadata": {"annotations": record}})
+    assert "-sevil" not in scene.run("pod/app").stdout

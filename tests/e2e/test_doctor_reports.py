@@ -120,7 +120,7 @@ def test_a_second_role_that_does_not_let_pod_identity_pass_its_tags_on(scene):
     scene.app(POD_IDENTITY | {"podvisa.dev/aws-assume-role": second})
     statement = {"Effect": "Allow", "Principal": {"AWS": arn("app")}, "Action": "sts:AssumeRole"}
     scene.role_rule(second, {"Statement": [statement]})
-    scene.assert_first("rule", "sts:TagSession", "--role-name second")
+    scene.assert_first("rule", "sts:TagSession", "--role-name=second")
 
 
 def test_a_charts_optional_secret_is_a_fault_only_once_it_exists(scene):

@@ -42,7 +42,7 @@ def test_with_edit_a_bound_identity_is_judged_and_traded(scene):
         assert statuses(report, "exchange") == ["passed"] * 3 and "passed" in statuses(report, "rule")
     scene.clouds.roles.clear()
     scene.flags.append("--exchange")
-    scene.assert_first("exchange", "AccessDenied", "--role-name bound")
+    scene.assert_first("exchange", "AccessDenied", "--role-name=bound")
 
 
 def test_with_edit_a_workload_that_has_no_pod_yet_is_judged(scene):

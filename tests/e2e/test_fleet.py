@@ -101,8 +101,8 @@ def test_pods_are_counted_and_identities_are_marked(fleet):
 
 
 def test_the_merged_policy_admits_exactly_those_who_ask(fleet, tmp_path):
-    rules = fleet.json("trust", "-A", *BOTH)["rules"]
-    assert rules == fleet.json("trust", "-A", *reversed(BOTH))["rules"]
+    rules = fleet.json("trust", "-A", *BOTH, "--allow=*")["rules"]
+    assert rules == fleet.json("trust", "-A", *reversed(BOTH), "--allow=*")["rules"]
     [policy] = [rule["trustPolicy"] for rule in rules if rule["target"] == arn("uploader")]
     admitted = set()
     for name, cluster in fleet.clusters.items():
@@ -125,6 +125,15 @@ def test_the_merged_policy_admits_exactly_those_who_ask(fleet, tmp_path):
     assert {each["status"] for each in rule["admits"]} == {"asks"} and not rule["tooWide"]
 
 
+@pytest.mark.parametrize("output", ["text", "json", "terraform"])
+@pytest.mark.parametrize("scope", [[], ["-n", "shop"], ["-A"], ["-A", *BOTH]])
+def test_no_rule_is_printed_while_nothing_vouches_for_a_request(fleet, scope, output):
+    done = fleet.podvisa("trust", *scope, "-o", output, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"shop/mailer asks aws for {arn('mailer')}" in done.stderr and "--allow PATTERN" in done.stderr
+    assert arn("mailer") in fleet.podvisa("trust", "shop/mailer", "-o", output).stdout
+
+
 def test_a_name_is_missing_only_where_podvisa_has_looked(fleet):
     names = [("shop", "gone"), ("reports", "default"), ("elsewhere", "app")]
     rule = json.dumps([{"issuer": "https://edge-1.example.com", "subject": subject(*name)} for name in names])
@@ -141,9 +150,9 @@ def test_two_clusters_are_not_merged_into_one_auth_method_of_vault(fleet):
     for cluster in fleet.clusters.values():
         cluster.annotate("shop", {"providers.podvisa.dev/vault": "app"}, "uploader")
     try:
-        done = fleet.podvisa("trust", *BOTH, "-o", "terraform")
+        done = fleet.podvisa("trust", *BOTH, "--allow=*", "-o", "terraform")
         assert "an auth method trusts one issuer" in done.stderr and "vault_" not in done.stdout
-        assert "vault_jwt_auth_backend_role" in fleet.podvisa("trust", "-o", "terraform").stdout
+        assert "vault_jwt_auth_backend_role" in fleet.podvisa("trust", "--allow=*", "-o", "terraform").stdout
     finally:
         for cluster in fleet.clusters.values():
             cluster.annotate("shop", {"providers.podvisa.dev/vault": None}, "uploader")
@@ -173,11 +182,12 @@ def test_with_few_rights_nothing_counts_as_unused_and_no_terraform_is_guessed(fl
 
 def test_the_manual_shows_what_the_commands_print(fleet):
     examples = re.findall(r"```console\n\$ ((?:.*\\\n)*.*)\n((?s:.*?))```", (ROOT / "docs/audit.md").read_text())
-    assert len(examples) == 4
+    assert len(examples) == 5
     env = {"KUBECONFIG": str(fleet.kubeconfig), "PATH": f"{BINARY.parent}:{fleet.clusters['edge-1'].env['PATH']}"}
     for command, output in examples:
         script = f"cd '{ROOT}/tests/fleet'; exec 2>&1; {command}"
-        assert run("bash", "-eo", "pipefail", "-c", script, env=env).stdout == output
+        done = run("bash", "-eo", "pipefail", "-c", script, env=env, check=False)
+        assert (done.stdout, done.returncode) == (output, 1 if output.startswith("error:") else 0)
 
 
 def test_terraform_is_laid_out_as_tofu_would():

@@ -1,18 +1,15 @@
 """Real MinIO, SeaweedFS and Vault, with an issuer that is a folder of files. `tests/node` has them under a kubelet."""
 
-import functools
 import json
 import os
-import ssl
 import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import requests
 from rig import BINARY, CACHE, ROLE, ROOT, pki, pod, run, services, until
 from rig.services import Minio, Seaweed, Vault
 from rig.volumes import lay_out
-
-ISSUER = "https://127.0.0.1:8443"
 
 
 @pytest.fixture(scope="module")
@@ -28,24 +25,16 @@ def ca(folder):
 @pytest.fixture(scope="module")
 def cluster(new_cluster, folder, ca):
     cluster = new_cluster()
-    cluster.use_issuer(ISSUER)
-    cluster.podvisa("issuer", "export", "--issuer", ISSUER, "--out", folder / "oidc")
-    site = ThreadingHTTPServer(
-        ("127.0.0.1", 8443), functools.partial(SimpleHTTPRequestHandler, directory=folder / "oidc")
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(*pki.issue(ca, folder / "site", "127.0.0.1"))
-    site.socket = tls.wrap_socket(site.socket, server_side=True)
-    threading.Thread(target=site.serve_forever, daemon=True).start()
-    yield cluster
-    site.shutdown()
-    site.server_close()
+    with services.issuers({"oidc": cluster}, folder, ca):
+        yield cluster
 
 
 @pytest.fixture(scope="module")
 def servers(cluster, release, folder, ca):
     with Minio(cluster, folder, ca) as minio, Seaweed(cluster, folder, ca) as weed, Vault(cluster, folder, ca) as vault:
-        release.run(**services.config(minio, weed, vault))
+        config = services.config(minio, weed, vault)
+        config["providers"]["hosted"] = {"preset": "vault", "url": "http://127.0.0.1:8200", "namespace": "admin"}
+        release.run(**config)
         servers = {"minio": minio, "seaweed": weed, "vault": vault}
         for name, server in servers.items():
             cluster.account("default", dict(server.annotations), name)
@@ -81,6 +70,54 @@ def test_trust_writes_no_role_under_another_clusters_auth_method(cluster, server
     script = cluster.podvisa("trust", "default/elsewhere", "--issuer=https://another.example.com").stdout
     assert "another authPath" in vault.shell(script, check=False).stderr
     assert vault.shell(f"vault read -address={vault.url} auth/jwt/role/elsewhere", check=False).returncode
+
+
+class OnlyInNamespace(BaseHTTPRequestHandler):
+    """Stands before the real Vault, whose free edition has no namespaces, and wants the header as HCP Vault does."""
+
+    def forward(self):
+        vault, body = self.server.vault, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, text = 403, b'{"errors": ["permission denied"]}'
+        self.server.namespaces.add(self.headers.get("X-Vault-Namespace", "").rstrip("/"))
+        if self.headers.get("X-Vault-Namespace", "").rstrip("/") == "admin":
+            token = {"X-Vault-Token": self.headers.get("X-Vault-Token")}
+            reply = requests.request(self.command, vault.url + self.path, data=body, headers=token, verify=vault.ca)
+            status, text = reply.status_code, reply.content
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(text)
+
+    do_GET = do_POST = do_PUT = forward
+
+
+def test_every_call_to_vault_names_its_namespace(cluster, servers, folder):
+    cluster.account("default", {"providers.podvisa.dev/hosted": "hosted"}, "hosted")
+    with ThreadingHTTPServer(("127.0.0.1", 8200), OnlyInNamespace) as front:
+        front.vault, front.namespaces = servers["vault"], set()
+        threading.Thread(target=front.serve_forever, daemon=True).start()
+        front.vault.shell(cluster.podvisa("trust", "default/hosted").stdout)
+        assert "signed in as the role hosted" in inside(cluster, folder, "hosted", BINARY, "whoami").stdout
+        doctor = cluster.podvisa("doctor", "sa/hosted", "--exchange", "--ca-bundle", front.vault.ca)
+        front.shutdown()
+    assert "signs in as the role hosted" in doctor.stdout and front.namespaces == {"admin"}
+
+
+@pytest.mark.parametrize(
+    ("role", "cause"),
+    [
+        ("role_type=oidc allowed_redirect_uris=https://a bound_subject=system:serviceaccount:default:odd", "type oidc"),
+        ("role_type=jwt bound_claims_type=glob bound_subject='system:serviceaccount:default:*'", "subject"),
+    ],
+)
+def test_doctor_reads_a_vault_role_as_vault_does(cluster, servers, folder, role, cause):
+    vault, metadata = servers["vault"], {"name": "odd", "annotations": {"providers.podvisa.dev/vault": "odd"}}
+    cluster.create("default", {"kind": "ServiceAccount", "metadata": metadata})
+    target = f"-address={vault.url} auth/jwt/role/odd"
+    vault.shell(f"vault write {target} user_claim=sub bound_audiences=vault {role}")
+    vault.shell(f"vault read -format=json {target} >{folder}/odd.json")
+    assert cause in services.exchange_fault(vault, "default", "odd")["message"]
+    done = cluster.podvisa("doctor", "sa/odd", f"--rule={folder}/odd.json", f"--ca-bundle={vault.ca}", check=False)
+    assert done.returncode == 1 and cause in done.stdout.splitlines()[-1]
 
 
 def test_vault_agent_logs_in_with_the_documented_config(cluster, servers, folder):
@@ -136,20 +173,24 @@ def test_doctor_names_unpublished_keys_and_its_fix_works(cluster, release, serve
         until(lambda name=name, server=server: not services.exchange_fault(server, "default", name))
 
 
-def test_doctor_faults_a_minio_policy_that_anyone_can_use(servers):
+@pytest.mark.parametrize("claim", ["jwt:iss", "jwt:sub"])
+def test_doctor_faults_a_minio_policy_that_does_not_pin_a_claim(servers, claim):
     minio = servers["minio"]
     minio.shell(
         "name=$(mc admin policy list store | grep podvisa); mc admin policy info store $name --json | "
-        "jq '.policyInfo.Policy | del(.Statement[].Condition)' | mc admin policy create store $name /dev/stdin"
+        f"""jq '.policyInfo.Policy | del(.Statement[].Condition.StringEquals["{claim}"]) | del(.. | select(. == {{}}))"""
+        " | del(.. | select(. == {}))' | mc admin policy create store $name /dev/stdin"
     )
-    assert "does not pin jwt:sub" in services.exchange_fault(minio, "default", "minio")["message"]
+    assert f"does not pin {claim}" in services.exchange_fault(minio, "default", "minio")["message"]
 
 
 def test_the_commands_for_ceph_never_reach_amazon(tmp_path):
     account = {"kind": "ServiceAccount", "metadata": {"name": "app", "annotations": {ROLE: "arn:aws:iam:::role/app"}}}
     (tmp_path / "config").write_text(json.dumps({"aws": {"endpoints": [{"roles": ["*"], "url": "https://ceph"}]}}))
-    flags = ["-f", "-", "--config", tmp_path / "config", "--issuer", ISSUER]
+    flags = ["-f", "-", "--config", tmp_path / "config", "--issuer", "https://oidc.example.com"]
     script = run(BINARY, "trust", "default/app", *flags, stdin=json.dumps(account)).stdout
-    noting = f'aws() {{ echo "to $AWS_ENDPOINT_URL_IAM" >>{tmp_path}/calls; }}'
-    run("bash", "-c", f"{noting}\n{script}", check=False)
-    assert set((tmp_path / "calls").read_text().splitlines()) == {"to https://ceph"}
+    noting = f'aws() {{ echo "$1 to $AWS_ENDPOINT_URL_IAM ${{@: -1}}" >>{tmp_path}/calls; [ "${{2%%-*}}" = create ]; }}'
+    assert "THUMBPRINT" in run("bash", "-c", f"{noting}\n{script}", check=False).stderr
+    run("bash", "-c", f"THUMBPRINT=ab12\n{noting}\n{script}", check=False)
+    calls = set((tmp_path / "calls").read_text().splitlines())
+    assert calls == {f"iam to https://ceph {word}" for word in ["--output=json", "--thumbprint-list=ab12"]}

@@ -122,7 +122,6 @@ def test_unchanged_sdks_write_to_minio_and_a_neighbour_cannot(cluster, servers):
 
 
 def test_boto3_writes_to_seaweedfs_and_a_neighbour_cannot(cluster):
-    inside(cluster, "weed", services.MAKE_BUCKET)
     inside(cluster, "weed", services.writers("ours")["boto3"])
     read = f"import boto3; print(boto3.client('s3').get_object(Bucket='{BUCKET}', Key='ours-boto3')['Body'].read())"
     assert "text" in inside(cluster, "weed", python(read)).stdout

@@ -14,7 +14,9 @@ PROVIDER_PATH = re.compile(r"/v1/(projects/\d+/locations/global/workloadIdentity
 class Consoles(Clouds):
     def __init__(self, cluster, folder):
         super().__init__(cluster, folder)
-        self.policies = {}  # the path of a Google resource -> its IAM policy
+        self.account = "111122223333"  # that the administrator is signed in to
+        self.provider_issuer = self.issuer  # of Google's providers
+        self.policies = {}  # the path of a Google resource, or an AWS role -> its policy
 
     def answer(self, host, path, headers, body):
         try:
@@ -26,8 +28,16 @@ class Consoles(Clouds):
 
     def manage(self, path, form):
         if action := form.get("Action"):
+            if action == "GetCallerIdentity":
+                return f"<{action}Response><{action}Result><Account>{self.account}</Account></{action}Result></{action}Response>"
             return f"<{action}Response><{action}Result>{self.aws_iam(action, form)}</{action}Result></{action}Response>"
+        if "/pod-identity-associations/" in path:
+            return {"association": {"roleArn": next(iter(self.associations.values()))}}
+        if path.endswith("/pod-identity-associations") and not form:
+            return {"associations": [{"associationId": "a-1"} for _ in self.associations]}
         if path.endswith("/pod-identity-associations"):
+            if self.associations:
+                raise Refused(409, {"message": "Association already exists: a-1"})
             actions, agent = ["sts:AssumeRole", "sts:TagSession"], ("Service", "pods.eks.amazonaws.com")
             tags = {"namespace": form["namespace"], "service-account": form["serviceAccount"]}
             facts = {f"aws:RequestTag/kubernetes-{key}": value for key, value in tags.items()}
@@ -41,7 +51,8 @@ class Consoles(Clouds):
             if "oidc" in form:
                 self.providers[name] = (form["oidc"]["allowedAudiences"], subjects)
                 return DONE
-            return {"name": found[1], "oidc": {"allowedAudiences": iam.many(audiences)} if audiences else {}}
+            listed = {"allowedAudiences": iam.many(audiences)} if audiences else {}
+            return {"name": found[1], "oidc": {"issuerUri": self.provider_issuer, **listed}}
         resource, _, method = path.rpartition(":")
         if method == "setIamPolicy":
             self.policies[resource] = form["policy"]
@@ -54,16 +65,24 @@ class Consoles(Clouds):
             if self.client_ids is not None:
                 raise aws_refusal(409, "EntityAlreadyExists", "Provider already exists.")
             self.client_ids = [form["ClientIDList.member.1"]]
+        elif action == "GetOpenIDConnectProvider":
+            if self.client_ids is None:
+                raise aws_refusal(404, "NoSuchEntity", "OpenIDConnect Provider not found.")
+            return f"<ClientIDList>{''.join(f'<member>{each}</member>' for each in self.client_ids)}</ClientIDList>"
         elif action == "AddClientIDToOpenIDConnectProvider":
             self.client_ids.append(form["ClientID"])
         else:
-            role = next((role for role in self.roles if role.endswith(f"/{form['RoleName']}")), None)
+            name = f"arn:aws:iam::{self.account}:role/{form['RoleName']}"
+            role = name if name in self.roles else None
             if not role:
                 raise aws_refusal(404, "NoSuchEntity", "The role cannot be found.")
             if action == "GetRole":
                 policy = quote(json.dumps(self.roles[role]))
                 return f"<Role><Arn>{role}</Arn><AssumeRolePolicyDocument>{policy}</AssumeRolePolicyDocument></Role>"
-            self.roles[role] = json.loads(form["PolicyDocument"])
+            if action == "PutRolePolicy":
+                self.policies[role] = json.loads(form["PolicyDocument"])
+            else:
+                self.roles[role] = json.loads(form["PolicyDocument"])
         return ""
 
     def refuse_google_iam(self, message):

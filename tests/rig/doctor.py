@@ -113,4 +113,4 @@ class Scene:
             "CLOUDSDK_CORE_DISABLE_PROMPTS": "1",
         }
         env = self.cluster.env | self.clouds.env() | self.clouds.no_metadata() | tools | variables
-        return run("sh", "-ec", fix, env=env, check=check)
+        return run("sh", "-c", fix, env=env, check=check)

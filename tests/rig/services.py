@@ -1,11 +1,16 @@
 """Real MinIO, SeaweedFS and Vault, which learn of the cluster only through what podvisa prints."""
 
 import base64
+import functools
 import hashlib
 import json
 import os
 import socket
+import ssl
 import subprocess
+import threading
+from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
@@ -19,6 +24,28 @@ AUDIENCE = "eks.amazonaws.com/audience"
 def free_port(address):
     with socket.create_server((address, 0)) as probe:
         return probe.getsockname()[1]
+
+
+@contextmanager
+def issuers(clusters, folder, ca):
+    """Gives each cluster, by name, an issuer that is a folder of files."""
+    files = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as site:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*pki.issue(ca, ca.parent / "site", "127.0.0.1"))
+        site.socket = tls.wrap_socket(site.socket, server_side=True)
+        for name, cluster in clusters.items():
+            cluster.issuer = f"https://127.0.0.1:{site.server_port}/{name}"
+            cluster.use_issuer(cluster.issuer)
+            cluster.podvisa("issuer", "export", "--issuer", cluster.issuer, "--out", folder / name)
+        threading.Thread(target=site.serve_forever, daemon=True).start()
+        yield
+        site.shutdown()
+
+
+def minio_role(audience):
+    name = base64.urlsafe_b64encode(hashlib.sha1(audience.encode()).digest()).decode().rstrip("=")
+    return f"arn:minio:iam:::role/{name}"
 
 
 class Server:
@@ -51,23 +78,25 @@ class Server:
     def wait(self):
         until(lambda: requests.get(self.url + self.health, verify=self.ca, timeout=5).ok, 90)
 
-    def shell(self, script, check=True):
-        return run("bash", "-e", "-c", f"cd {self.folder}\n{script}", env=self.env, check=check)
+    def shell(self, script, check=True, **variables):
+        """With no -e, as in a terminal."""
+        return run("bash", "-c", f"cd {self.folder}\n{script}", env=self.env | variables, check=check)
 
-    def paste(self, script):
-        self.shell(script)
+    def paste(self, script, **options):
+        done = self.shell(script, **options)
         self.wait()
+        return done
 
     def trust(self, namespace, name):
         """Pastes this server's part of `podvisa trust`."""
         parts = self.cluster.podvisa("trust", f"{namespace}/{name}").stdout.split("# === ")
         [part] = [part for part in parts if part.startswith(self.provider)]
-        self.paste(f"# {part}")
+        self.paste(f"# {part.strip().removesuffix('&&')}")
 
 
 class Minio(Server):
     provider, audience = "aws", "minio"
-    role = "arn:minio:iam:::role/" + base64.urlsafe_b64encode(hashlib.sha1(b"minio").digest()).decode().rstrip("=")
+    role = minio_role(audience)
     annotations = ((ROLE, role),)
 
     def start(self):
@@ -78,7 +107,10 @@ class Minio(Server):
         self.env["MC_HOST_store"] = self.url.replace("//", "//root:password@")
         listen = f"--address={self.address}:{self.port}"
         self.launch("/minio/health/cluster", BIN / "minio", "server", listen, f"--certs-dir={self.folder}", "data")
-        self.shell(f"mc mb store/{BUCKET}")
+        self.make_bucket(BUCKET)
+
+    def make_bucket(self, name):
+        self.shell(f"mc mb store/{name}")
 
     def endpoint(self):
         found = {"kind": "minio", "url": self.url, "audience": self.audience, "caBundle": self.ca.read_text()}
@@ -95,22 +127,30 @@ class Seaweed(Server):
 
     def start(self):
         (self.folder / "data").mkdir(exist_ok=True)
-        if not (self.folder / "iam.json").exists():
+        is_new = not (self.folder / "iam.json").exists()
+        if is_new:
             (self.folder / "iam.json").write_text("{}")
             # It remembers the addresses of its parts.
             parts = ["master.port", "volume.port", "filer.port"]
             names = [*parts, *(f"{part}.grpc" for part in [*parts, "s3.port"])]
-            self.ports = [f"-{name}={free_port(self.address)}" for name in names]
-        flags = [f"-ip={self.address}", f"-s3.port={self.port}", "-s3.port.iceberg=0", *self.ports]
+            self.ports = {name: free_port(self.address) for name in names}
+        flags = [f"-ip={self.address}", f"-s3.port={self.port}", "-s3.port.iceberg=0"]
+        flags += [f"-{name}={port}" for name, port in self.ports.items()]
         flags += ["-dir=data", "-master.volumeSizeLimitMB=16", "-volume.max=50", "-master.raftHashicorp"]
         self.launch("/healthz", BIN / "weed", "server", "-s3", "-s3.iam.config=iam.json", *flags)
+        if is_new:
+            self.make_bucket(BUCKET)
 
-    def paste(self, script):
+    def make_bucket(self, name):
+        requests.post(f"http://{self.address}:{self.ports['filer.port']}/buckets/{name}/").raise_for_status()
+
+    def paste(self, script, **options):
         before = (self.folder / "iam.json").read_text()
-        self.shell(script)
+        done = self.shell(script, **options)
         if (self.folder / "iam.json").read_text() != before:
             self.__exit__()
             self.start()
+        return done
 
     def endpoint(self):
         return {"roles": ["arn:aws:iam::role/*"], "kind": "seaweedfs", "url": self.url}

@@ -177,7 +177,7 @@ def test_the_commands_add_to_roles_and_take_nothing_away(iam, env):
 
     # A second run changes nothing, and neither does a rule for a role of the same name in another account.
     errors = apply(account("far", {ROLE: "arn:aws:iam::444455556666:role/uploader"}))
-    assert "this is for account 444455556666" in errors and "not arn:aws:iam::444455556666:role/uploader" in errors
+    assert "skipped: arn:aws:iam::444455556666:role/uploader is not in account 111122223333" in errors
     assert after == {role: policy_of(iam, role) for role in policies()}
     [provider] = iam.list_open_id_connect_providers()["OpenIDConnectProviderList"]
     audiences = iam.get_open_id_connect_provider(OpenIDConnectProviderArn=provider["Arn"])["ClientIDList"]

@@ -7,11 +7,8 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::write_rule;
+use super::script;
 use crate::{commands::scope::warn, inventory::merge::Rules, providers::fleet::Merged, terminal::printable};
-
-const CAUTION: &str =
-    "# Whoever can annotate a ServiceAccount can get it listed here. Review this before you apply it.";
 
 fn each(rules: &Rules) -> impl Iterator<Item = (&str, &Merged)> {
     rules.iter().flat_map(|(provider, all)| all.iter().map(move |merged| (&**provider, merged)))
@@ -30,18 +27,19 @@ pub fn json(mut out: impl Write, rules: &Rules) -> io::Result<()> {
     writeln!(out, "{:#}", json!({"rules": each(rules).map(one).collect::<Value>()}))
 }
 
-pub fn text(mut out: impl Write, rules: &Rules) -> io::Result<()> {
-    writeln!(out, "{CAUTION}\n")?;
-    for (provider, merged) in each(rules) {
-        writeln!(out, "# === {provider}: {} ===", printable(&merged.target))?;
-        merged.accounts.iter().try_for_each(|account| writeln!(out, "# for {}", printable(account)))?;
-        write_rule(&mut out, &merged.rule)?;
-    }
-    Ok(())
+pub fn text(out: impl Write, rules: &Rules) -> io::Result<()> {
+    let parts = each(rules).map(|(provider, merged)| {
+        let accounts = merged.accounts.iter().map(|account| format!("for {account}"));
+        (
+            [format!("=== {provider}: {} ===", merged.target)].into_iter().chain(accounts).collect(),
+            &merged.rule,
+        )
+    });
+    script::write(out, parts)
 }
 
 pub fn terraform(mut out: impl Write, rules: &Rules) -> io::Result<()> {
-    writeln!(out, "# Made by podvisa trust.\n{CAUTION}")?;
+    writeln!(out, "# Made by podvisa trust.")?;
     let mut written = HashSet::new();
     for (provider, merged) in each(rules) {
         match &merged.terraform {

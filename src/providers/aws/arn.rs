@@ -71,6 +71,10 @@ impl RoleArn {
         self.split(':').nth(4).unwrap_or_default()
     }
 
+    pub fn path_and_name(&self) -> &str {
+        self.split_once(":role/").map_or("", |(_, rest)| rest)
+    }
+
     /// The role's name, without its path.
     pub fn name(&self) -> &str {
         self.rsplit('/').next().unwrap_or_default()

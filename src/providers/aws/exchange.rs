@@ -12,6 +12,7 @@ use super::{
     keys, minio,
     policy::Policy,
     profiles::{Profiles, Route},
+    register::{InOtherAccount, Issuer},
     seaweedfs,
     sts::{self, ANY_REGION, Sts},
     trust,
@@ -22,7 +23,10 @@ use crate::{
     providers::principal::{
         Attempt, Departure, Failure, KeySource, Meaning, Principal, SignedIn, UNPUBLISHED_KEYS, host_of,
     },
-    trust::{Caller, NoIssuer, Rule, Verdict, command, script},
+    trust::{
+        Caller, NoIssuer, Rule, Verdict, command, script,
+        shell::{IN_AUDIENCES, UnsafeWord, check_word},
+    },
 };
 
 pub const STS_FLAG: &str = "aws-sts-url";
@@ -41,12 +45,26 @@ impl AwsIdentity {
         Some((endpoint.sts_url().into(), region.unwrap_or_else(|| ANY_REGION.into())))
     }
 
+    /// The address of Ceph or the like, which has an IAM of its own.
+    pub fn own_iam(&self) -> Option<&str> {
+        let (endpoint, role) = self.endpoint.as_ref().zip(self.role())?;
+        endpoint.url.as_deref().filter(|url| !role.is_aws() || *url == endpoint.sts_url())
+    }
+
+    /// `None` for an IAM that is not Amazon's, where a call to ask for the account would go to Amazon.
+    pub fn in_other_account(&self) -> Option<InOtherAccount> {
+        let spans_accounts =
+            self.hops().any(|hop| Some(hop.role.account()) != self.role().map(RoleArn::account));
+        match (self.own_iam(), spans_accounts) {
+            (Some(_), _) => None,
+            (None, true) => Some(InOtherAccount::Skip),
+            (None, false) => Some(InOtherAccount::Fail),
+        }
+    }
+
     /// Sends `aws iam` commands to Ceph or the like, since Amazon may have a role of the same name.
     fn aimed(&self, commands: Vec<(String, String)>) -> Vec<(String, String)> {
-        let own_iam = self.endpoint.as_ref().zip(self.role()).and_then(|(endpoint, role)| {
-            endpoint.url.as_deref().filter(|url| !role.is_aws() || *url == endpoint.sts_url())
-        });
-        let Some(url) = own_iam else { return commands };
+        let Some(url) = self.own_iam() else { return commands };
         let export = command(["export", &format!("AWS_ENDPOINT_URL_IAM={url}")]);
         commands.into_iter().map(|(what, text)| (what, format!("({export}\n{text}\n)"))).collect()
     }
@@ -69,6 +87,19 @@ impl AwsIdentity {
 }
 
 impl Principal for AwsIdentity {
+    fn check_words(&self) -> Result<(), UnsafeWord> {
+        // An external ID is checked when it is read, and stands only in JSON.
+        let further = self.hops().map(|hop| &hop.role);
+        for role in self.role().into_iter().chain(further) {
+            check_word("the role", role, "-_./:@+=,")?;
+        }
+        // A store goes by the last part of a path, so team-a/admin would reach the role admin.
+        if let Some((Kind::Minio | Kind::Seaweedfs, role)) = self.store() {
+            check_word("the role's name", role.path_and_name(), "-_.@+=,")?;
+        }
+        check_word("the audience", &self.audience, IN_AUDIENCES)
+    }
+
     fn rule(&self, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
         match self.store() {
             Some((Kind::Minio, role)) => minio::rule(self, role, caller),
@@ -81,12 +112,12 @@ impl Principal for AwsIdentity {
     }
 
     fn own_variables(&self) -> &'static [&'static str] {
-        &["ROLE_ARN", "CLUSTER", "BUCKET"]
+        &["ROLE_ARN", "CLUSTER", "BUCKET", "ACCESS", "PREFIX"]
     }
 
     fn judge(&self, rule: &Value, caller: Caller<'_>) -> Result<Verdict, NoIssuer> {
         match self.store() {
-            Some((Kind::Minio, _)) => Ok(minio::judge(rule, &caller.subject())),
+            Some((Kind::Minio, _)) => Ok(minio::judge(rule, &caller.subject(), caller.issuer()?)),
             Some((Kind::Seaweedfs, _)) => {
                 Ok(Verdict::CannotTell("podvisa does not read SeaweedFS's rules; pass --exchange".into()))
             }
@@ -169,7 +200,7 @@ impl Principal for AwsIdentity {
             let sts = self.sts(attempt)?;
             let first = sts.web_identity(role, attempt.token).await?;
             match self.store() {
-                Some((Kind::Minio, _)) => return Ok(minio::look_at(&sts, self, first, attempt.caller).await?),
+                Some((Kind::Minio, _)) => return Ok(minio::look_at(&sts, self, first).await?),
                 Some((Kind::Seaweedfs, _)) => {
                     return Ok(SignedIn::new(first.arn, seaweedfs::permissions(role)));
                 }
@@ -190,7 +221,12 @@ impl Principal for AwsIdentity {
             }
             Ok(SignedIn::new(
                 who,
-                command(["aws", "iam", "list-attached-role-policies", "--role-name", role.name()]),
+                command([
+                    "aws",
+                    "iam",
+                    "list-attached-role-policies",
+                    &format!("--role-name={}", role.name()),
+                ]),
             ))
         }
         .boxed()
@@ -204,13 +240,16 @@ impl Principal for AwsIdentity {
             _ => {
                 let (cause, role, issuer) = (Cause::of(refusal)?, self.role()?, caller.issuer?);
                 let command = match cause {
-                    Cause::NoProvider => Some(script(&[trust::register(self, issuer)])),
+                    Cause::NoProvider => Some(script(&self.aimed(vec![trust::register(self, role, issuer)]))),
                     Cause::Unvalidated => {
                         Some("aws iam list-open-id-connect-providers  # look for the cluster's issuer".into())
                     }
-                    Cause::Audience => Some(trust::add_audience(self, role, issuer)),
+                    Cause::Audience => {
+                        let add = Issuer::beside(role, issuer).add_audience(&self.audience);
+                        Some(script(&self.aimed(vec![("Add the audience to the provider".into(), add)])))
+                    }
                     Cause::Keys => Meaning::of_service(UNPUBLISHED_KEYS, caller).command,
-                    Cause::Policy => Some(script(&trust::admit(self, caller).ok()?)),
+                    Cause::Policy => Some(script(&self.aimed(trust::admit(self, caller).ok()?))),
                 };
                 Some(Meaning { command, ..explain(refusal)? })
             }

@@ -4,7 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{Aws, arn::RoleArn, audit, chain::Hop, identity::AwsIdentity, keys, terraform, trust};
+use super::{
+    Aws,
+    arn::RoleArn,
+    audit,
+    identity::AwsIdentity,
+    keys,
+    register::{InOtherAccount, Issuer, in_account_of, in_one_of},
+    terraform, trust,
+};
 use crate::{
     decision::{
         config_map::sha256,
@@ -38,24 +46,6 @@ const ADD_STATEMENTS: &str = r#".Statement |= ([.] | flatten) | reduce $new[] as
     | if any(.Statement[]; . == $one) then . elif $at == null then .Statement += [$one]
       else .Statement[$at].Condition.StringEquals[$key] |= ([., $one.Condition.StringEquals[$key]] | flatten | unique) end)"#;
 
-/// A cluster's issuer, as one AWS account knows it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Issuer<'a> {
-    pub partition: &'a str,
-    pub account: &'a str,
-    pub url: &'a str,
-}
-
-impl Issuer<'_> {
-    pub fn host_and_path(&self) -> &str {
-        self.url.trim_start_matches("https://")
-    }
-
-    pub fn arn(&self) -> String {
-        format!("arn:{}:iam::{}:oidc-provider/{}", self.partition, self.account, self.host_and_path())
-    }
-}
-
 /// An `Allow` of a trust policy. Its conditions are all `StringEquals`.
 pub struct Statement {
     pub action: &'static str,
@@ -74,10 +64,6 @@ pub struct Role<'a> {
     accounts: BTreeSet<String>,
 }
 
-fn hops(aws: &AwsIdentity) -> impl Iterator<Item = &Hop> {
-    aws.chain.iter().flat_map(|chain| chain.hops())
-}
-
 /// A store's role is named with the store, since two may use the same ARN.
 fn target(aws: &AwsIdentity, role: &RoleArn) -> String {
     match aws.endpoint.as_ref().filter(|_| aws.is_elsewhere(role)) {
@@ -89,7 +75,7 @@ fn target(aws: &AwsIdentity, role: &RoleArn) -> String {
 impl Fleet for Aws {
     fn targets(&self, identity: &dyn Identity) -> Vec<String> {
         let Some(aws) = fleet::identity::<AwsIdentity>(identity) else { return Vec::new() };
-        aws.role().into_iter().chain(hops(aws).map(|hop| &hop.role)).map(|role| target(aws, role)).collect()
+        aws.role().into_iter().chain(aws.hops().map(|hop| &hop.role)).map(|role| target(aws, role)).collect()
     }
 
     fn further(&self, identity: &dyn Identity) -> Vec<String> {
@@ -113,14 +99,6 @@ impl Fleet for Aws {
         for member in members {
             let Some(aws) = member.identity::<AwsIdentity>() else { continue };
             let Some(role) = aws.role().filter(|role| !aws.is_elsewhere(role)) else { continue };
-            // Terraform's policy documents turn the second into the first.
-            if ["${", "&{"].iter().any(|start| aws.audience.contains(start)) {
-                warnings.push(format!(
-                    "{} is left out: IAM would take its audience for a policy variable",
-                    member.label()
-                ));
-                continue;
-            }
             iam.add(member, aws, role)?;
         }
         let mut merged = iam.merged(warnings);
@@ -160,13 +138,13 @@ struct Iam<'a> {
 impl<'a> Iam<'a> {
     fn add(&mut self, member: &Member<'a>, aws: &'a AwsIdentity, arn: &'a RoleArn) -> Result<(), NoIssuer> {
         let url = member.caller.issuer.ok_or(NoIssuer)?;
-        let issuer = Issuer { partition: arn.partition(), account: arn.account(), url };
+        let issuer = Issuer::beside(arn, url);
         self.issuers.entry(issuer).or_default().insert(&aws.audience);
         let first = self.roles.entry(arn).or_default();
         first.subjects.entry((issuer, &aws.audience)).or_default().insert(member.caller.subject());
-        first.takes.extend(hops(aws).map(|hop| &*hop.role));
+        first.takes.extend(aws.hops().map(|hop| &*hop.role));
         first.accounts.insert(member.label());
-        for hop in hops(aws) {
+        for hop in aws.hops() {
             let further = self.roles.entry(&hop.role).or_default();
             further.taken_by.entry(hop.external_id.as_deref()).or_default().insert(arn);
             further.accounts.insert(member.label());
@@ -180,71 +158,36 @@ impl<'a> Iam<'a> {
         for (account, count) in &per_account {
             warnings.extend(PROVIDERS.check(&format!("the AWS account {account}"), *count));
         }
+        let accounts: BTreeSet<_> = self.roles.keys().map(|role| role.account()).collect();
+        let otherwise = if accounts.len() > 1 { InOtherAccount::Skip } else { InOtherAccount::Fail };
         let mut merged = Vec::new();
         for (issuer, audiences) in &self.issuers {
             warnings.extend(trust::unusable_issuer(issuer.url));
             warnings.extend(AUDIENCES.check(&issuer.arn(), audiences.len()));
-            let what = format!("Register the cluster, if you are signed in to account {}", issuer.account);
+            let what = format!("Register the cluster in account {}", issuer.account);
+            let register = issuer.register(audiences, false);
             merged.push(Merged {
                 target: issuer.arn(),
                 accounts: BTreeSet::new(),
                 rule: Rule {
                     fields: json!({"issuer": issuer.url, "audiences": audiences}),
-                    commands: vec![(what, register(issuer, audiences))],
+                    commands: vec![(what, in_account_of(&command([&*issuer.arn()]), &register, otherwise))],
                 },
                 terraform: Ok(vec![terraform::issuer(issuer, audiences, per_account.len() > 1)]),
             });
         }
         for (arn, role) in self.roles {
-            let rule = role.rule(arn);
+            let rule = role.rule(arn, otherwise);
             let size = rule.fields["trustPolicy"].to_string().chars().count();
             warnings.extend(POLICY_SIZE.check(&format!("the trust policy of {arn}"), size));
             let terraform = Ok(terraform::role(arn, &role));
             merged.push(Merged { target: arn.to_string(), accounts: role.accounts, rule, terraform });
         }
+        if let Some(first) = merged.first_mut().filter(|_| otherwise == InOtherAccount::Skip) {
+            first.rule.commands.insert(0, in_one_of(&accounts));
+        }
         merged
     }
-}
-
-fn if_in_account(account: &str, commands: &str) -> String {
-    let (ours, account) =
-        ("\"$(aws sts get-caller-identity --query Account --output text)\"", command([account]));
-    format!(
-        "if [ {ours} = {account} ]; then\n  {commands}\nelse echo skipped: this is for account {account} >&2; fi"
-    )
-}
-
-fn register(issuer: &Issuer<'_>, audiences: &BTreeSet<&str>) -> String {
-    let (arn, url) =
-        (format!("--open-id-connect-provider-arn={}", issuer.arn()), format!("--url={}", issuer.url));
-    let add = |audience: &&str| {
-        format!(
-            "printf %s \"$known\" | {} >/dev/null ||\n      {}",
-            command(["jq", "-e", "--arg", "id", audience, "any(.ClientIDList[]; . == $id)"]),
-            command([
-                "aws",
-                "iam",
-                "add-client-id-to-open-id-connect-provider",
-                &arn,
-                &format!("--client-id={audience}")
-            ]),
-        )
-    };
-    let commands = format!(
-        "if known=$({} 2>/dev/null); then\n    {}\n  else\n    {}\n  fi",
-        command(["aws", "iam", "get-open-id-connect-provider", &arn, "--output", "json"]),
-        audiences.iter().map(add).collect::<Vec<_>>().join("\n    "),
-        // As JSON, since the CLI would take an audience such as `--profile` for its own flag.
-        command([
-            "aws",
-            "iam",
-            "create-open-id-connect-provider",
-            &url,
-            "--client-id-list",
-            &json!(audiences).to_string()
-        ]),
-    );
-    if_in_account(issuer.account, &commands)
 }
 
 /// As IAM stores it, and shorter than a list of one.
@@ -286,12 +229,12 @@ impl Role<'_> {
         from_clusters.chain(from_roles)
     }
 
-    fn rule(&self, arn: &RoleArn) -> Rule {
+    fn rule(&self, arn: &RoleArn, otherwise: InOtherAccount) -> Rule {
         let policy = |statements: Value| json!({"Version": "2012-10-17", "Statement": statements});
         let statements: Value = self.statements().map(|statement| statement.json()).collect();
         let name = format!("--role-name={}", arn.name());
         let trust = format!(
-            "policy=$({} |\n  {}) &&\n  {} \"$policy\"",
+            "policy=$({} |\n  {}) &&\n  [ -n \"$policy\" ] && {} \"$policy\"",
             command(["aws", "iam", "get-role", &name, "--output", "json"]),
             command([
                 "jq",
@@ -306,7 +249,9 @@ impl Role<'_> {
             ]),
             command(["aws", "iam", "update-assume-role-policy", &name, "--policy-document"]),
         );
-        let mut commands = vec![("Add these to the role's trust policy, and keep what it has".into(), trust)];
+        let in_account = |commands: &str| in_account_of(&command([&**arn]), commands, otherwise);
+        let what = "Add these to the role's trust policy, and keep what it has";
+        let mut commands = vec![(what.into(), in_account(&trust))];
         let mut fields = json!({"trustPolicy": policy(statements)});
         let permission =
             |roles: Value| policy(json!([{"Effect": "Allow", "Action": ASSUME, "Resource": roles}]));
@@ -319,7 +264,7 @@ impl Role<'_> {
                 (format!("podvisa-assume-{:.12}", sha256(further)), permission(json!(further)));
             let put = ["aws", "iam", "put-role-policy", &name, "--policy-name", &policy, "--policy-document"];
             let put = command(put.into_iter().chain([&*document.to_string()]));
-            commands.push((format!("Let it take {further}"), if_in_account(arn.account(), &put)));
+            commands.push((format!("Let it take {further}"), in_account(&put)));
         }
         Rule { fields, commands }
     }

@@ -31,21 +31,16 @@ fn permission(aws: &AwsIdentity, hop: &Hop) -> Value {
 
 fn commands(aws: &AwsIdentity, hop: &Hop) -> [(String, String); 2] {
     let (name, policy) = (hop.role.name(), format!("podvisa-assume-{:.12}", sha256(&hop.role)));
-    let allow = aws
-        .role()
-        .map_or_else(RoleWords::from_variable, RoleWords::of)
-        .put_permission(&policy, &permission(aws, hop));
+    let (first, further) =
+        (aws.role().map_or_else(RoleWords::from_variable, RoleWords::of), RoleWords::of(&hop.role));
+    let allow = first.in_its_account(aws, first.put_permission(&policy, &permission(aws, hop)));
     let add =
         if aws.role().is_some() { RoleWords::add_statement } else { RoleWords::add_statement_for_variable };
-    let trust = add(&RoleWords::of(&hop.role), &trust_statement(aws, hop));
+    let trust = further.in_its_account(aws, add(&further, &trust_statement(aws, hop)));
     [
         (format!("In the first role's account, let it take {name}"), allow),
         (format!("In account {}, add the first role to those that {name} trusts", hop.role.account()), trust),
     ]
-}
-
-fn hops(aws: &AwsIdentity) -> impl Iterator<Item = &Hop> {
-    aws.chain.iter().flat_map(|chain| chain.hops())
 }
 
 pub fn add_to(mut rule: Rule, aws: &AwsIdentity) -> Rule {
@@ -54,8 +49,8 @@ pub fn add_to(mut rule: Rule, aws: &AwsIdentity) -> Rule {
         json!({"role": hop.role, "trustPolicy": trust, "firstRolePolicy": permission(aws, hop)})
     };
     if aws.chain.is_some() {
-        rule.fields["furtherRoles"] = hops(aws).map(fields).collect();
-        rule.commands.extend(hops(aws).flat_map(|hop| commands(aws, hop)));
+        rule.fields["furtherRoles"] = aws.hops().map(fields).collect();
+        rule.commands.extend(aws.hops().flat_map(|hop| commands(aws, hop)));
     }
     rule
 }
@@ -63,7 +58,7 @@ pub fn add_to(mut rule: Rule, aws: &AwsIdentity) -> Rule {
 /// `None` unless the document is `aws iam get-role` for one of the further roles.
 pub fn judge(document: &Value, aws: &AwsIdentity) -> Option<Verdict> {
     let role = document.get("Role").unwrap_or(document);
-    let hop = hops(aws).find(|hop| role["Arn"] == *hop.role)?;
+    let hop = aws.hops().find(|hop| role["Arn"] == *hop.role)?;
     let Some(first) = aws.role() else {
         return Some(match Policy::find(document)?.may_allow("sts:TagSession") {
             true => Verdict::CannotTell("only EKS knows the first role".into()),
@@ -111,13 +106,13 @@ pub fn judge(document: &Value, aws: &AwsIdentity) -> Option<Verdict> {
 /// The commands for the further role that the document is about, if it is about one.
 pub fn mend(document: &Value, aws: &AwsIdentity) -> Option<Vec<(String, String)>> {
     let role = document.get("Role").unwrap_or(document);
-    hops(aws).find(|hop| role["Arn"] == *hop.role).map(|hop| commands(aws, hop).into())
+    aws.hops().find(|hop| role["Arn"] == *hop.role).map(|hop| commands(aws, hop).into())
 }
 
 pub fn explain(aws: &AwsIdentity, refusal: &Refusal) -> Option<Meaning> {
     // STS names the role that it refused.
-    let named = hops(aws).find(|hop| refusal.description.ends_with(&*hop.role));
-    let refused = hops(aws).filter(|hop| named.is_none_or(|named| named.role == hop.role));
+    let named = aws.hops().find(|hop| refusal.description.ends_with(&*hop.role));
+    let refused = aws.hops().filter(|hop| named.is_none_or(|named| named.role == hop.role));
     let command = Some(script(&refused.flat_map(|hop| commands(aws, hop)).collect::<Vec<_>>()));
     Some(Meaning { text: meaning(refusal)?, command })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Keys, NAME, Settings,
     arn::RoleArn,
-    chain::{CONFIG_FILE, Chain, LOAD_CONFIG},
+    chain::{CONFIG_FILE, Chain, Hop, LOAD_CONFIG},
     endpoint::{Endpoint, Kind},
     keys, metadata, minio,
 };
@@ -76,6 +76,11 @@ impl AwsIdentity {
             .as_ref()
             .and_then(|endpoint| endpoint.audience.as_ref())
             .unwrap_or(&self.settings.audience)
+    }
+
+    /// Its second role, and those of its profiles.
+    pub fn hops(&self) -> impl Iterator<Item = &Hop> {
+        self.chain.iter().flat_map(Chain::hops)
     }
 
     pub fn role(&self) -> Option<&RoleArn> {

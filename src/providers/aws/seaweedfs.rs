@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{arn::RoleArn, identity::AwsIdentity};
+use super::{arn::RoleArn, identity::AwsIdentity, store};
 use crate::{
     decision::config_map::sha256,
     exchange::Refusal,
@@ -12,16 +12,22 @@ use crate::{
 };
 
 const FILE: &str = r#""${IAM_CONFIG:-iam.json}""#;
-/// For jq. It adds what is missing, and changes nothing that is there.
+/// For jq. It adds what is missing, and changes nothing that is there. All who share a role share its grant,
+/// so it stops where the role has another than the one that was asked for.
 const MERGE: &str = r#".[0] // {}
   | def ours: .providers[]? | select(.config.issuer == $provider.config.issuer);
   if [ours] == [] then .providers += [$provider] else . end
-  | first(ours).name as $name
-  | if any(.roles[]?; .roleName == $role.roleName) then . else
-      .roles += [$role | .trustPolicy.Statement = []]
-      | .policies += [{name: $role.attachedPolicies[0], document: {Version: "2012-10-17", Statement: [
-        {Effect: "Allow", Action: ["s3:*"], Resource: ["arn:aws:s3:::\($bucket)", "arn:aws:s3:::\($bucket)/*"]}]}}]
-    end
+  | first(ours) as {name: $name, config: {clientId: $audience}}
+  | if ($audience // $provider.config.clientId) == $provider.config.clientId then .
+    else error("SeaweedFS takes only the audience \($audience) from this cluster, and the ServiceAccount has another audience") end
+  | first((.roles[]? | select(.roleName == $role.roleName) | .attachedPolicies // []), null) as $attached
+  | [.policies[]? | select(.name == $role.attachedPolicies[0]).document.Statement] as $granted
+  | if $attached == null and $granted == [] then
+      .policies += [{name: $role.attachedPolicies[0], document: {Version: "2012-10-17", Statement: $grant}}]
+    elif $granted == [$grant] and ($attached // $role.attachedPolicies) == $role.attachedPolicies then .
+    elif $granted == [] and $narrower == "" then .
+    else error("the role \($role.roleName) grants other access than you asked for. Give the ServiceAccount another role, or first delete this one and its policy from the file") end
+  | if $attached == null then .roles += [$role | .trustPolicy.Statement = []] else . end
   | (.roles[] | select(.roleName == $role.roleName).trustPolicy.Statement)
     |= (. + [$role.trustPolicy.Statement[0] | .Principal.Federated = $name] | unique)"#;
 
@@ -44,7 +50,10 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
         }]},
     });
     let merge = format!(
-        "touch {FILE} && merged=$(jq -s --arg bucket \"${{BUCKET:?set it to the name of the bucket}}\" {} {FILE}) &&\n  printf '%s\\n' \"$merged\" > {FILE}",
+        "{} &&\n  merged=$(jq -s {} {} {FILE}) &&\n  \
+         printf '%s\\n' \"$merged\" > {FILE}",
+        store::set_grant(&["s3:UploadPart"]),
+        store::GRANT,
         command([
             "--argjson",
             "provider",
@@ -55,8 +64,11 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
             MERGE
         ]),
     );
-    let what = "Set BUCKET, and IAM_CONFIG to the file of -s3.iam.config. Add the ServiceAccount to it, then restart SeaweedFS";
-    Ok(Rule { fields: json!({"provider": provider, "role": role}), commands: vec![(what.into(), merge)] })
+    let what = format!(
+        "{}. Set IAM_CONFIG to the file of -s3.iam.config. Add the ServiceAccount to it, then restart SeaweedFS",
+        store::HOW_TO_CHOOSE
+    );
+    Ok(Rule { fields: json!({"provider": provider, "role": role}), commands: vec![(what, merge)] })
 }
 
 pub fn permissions(role: &RoleArn) -> String {
@@ -65,11 +77,14 @@ pub fn permissions(role: &RoleArn) -> String {
 }
 
 const EXPECTED: &str = "expected client ID ";
+const OTHER_AUDIENCE: &str = "SeaweedFS takes another audience from this cluster than the token's";
 
 /// Its codes are too coarse, so this goes by its words.
 pub fn meaning(refusal: &Refusal) -> Option<&'static str> {
     refusal.by_words(&[
-        (EXPECTED, "SeaweedFS takes another audience from this cluster than the token's"),
+        (EXPECTED, OTHER_AUDIENCE),
+        // From version 4.24, which does not say which audience it takes. The rule's command then does.
+        ("matches none of the configured client IDs", OTHER_AUDIENCE),
         ("trust policy denies", "the role's trust policy in SeaweedFS names another subject or provider"),
         ("no identity provider registered", "SeaweedFS has no provider for the cluster's issuer"),
         ("role not found", "SeaweedFS has no such role"),

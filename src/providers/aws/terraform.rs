@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{
     arn::RoleArn,
-    fleet::{ASSUME, Issuer, Role, Statement},
+    fleet::{ASSUME, Role, Statement},
+    register::Issuer,
 };
 use crate::terraform::{Block, Name};
 

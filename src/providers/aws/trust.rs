@@ -6,11 +6,12 @@ use super::{
     arn::RoleArn,
     identity::AwsIdentity,
     policy::{Fact, Outcome, Policy, Request},
+    register::{InOtherAccount, Issuer, in_account_of, in_one_of, provider},
 };
 use crate::{
     decision::values::quoted,
     issuer,
-    trust::{Caller, NoIssuer, Rule, Verdict, command, difference},
+    trust::{Caller, NoIssuer, Rule, Verdict, command, difference, shell::fail},
 };
 
 const ACTION: &str = "sts:AssumeRoleWithWebIdentity";
@@ -26,15 +27,6 @@ pub const POLICY_OF_ARN: &str = r#"if .Role.Arn == $arn then .Role.AssumeRolePol
 const ADD_STATEMENT: &str = "if any(.Statement | arrays[], objects; . == $new) then . else .Statement = ([.Statement, $new] | flatten) end";
 /// The policy that was passed may be an old copy, or another role's.
 const REPLACE_IF_SAME: &str = r#"([.Statement] | flatten) as $now | if $now == $new.Statement[:-1] or $now == $new.Statement then $new else error("the role has another policy than the one that you passed") end"#;
-
-/// IAM names a provider by its issuer without the scheme.
-fn provider(issuer: &str) -> &str {
-    issuer.trim_start_matches("https://")
-}
-
-fn provider_arn(role: &RoleArn, issuer: &str) -> String {
-    format!("arn:{}:iam::{}:oidc-provider/{}", role.partition(), role.account(), provider(issuer))
-}
 
 /// Why IAM cannot take this issuer as a provider.
 pub fn unusable_issuer(url: &str) -> Option<String> {
@@ -59,7 +51,7 @@ fn statement(aws: &AwsIdentity, caller: Caller<'_>) -> Result<Value, NoIssuer> {
     let key = |claim| format!("{}:{claim}", provider(issuer));
     Ok(json!({
         "Effect": "Allow",
-        "Principal": {"Federated": provider_arn(role, issuer)},
+        "Principal": {"Federated": Issuer::beside(role, issuer).arn()},
         "Action": ACTION,
         "Condition": {"StringEquals": {key("sub"): caller.subject(), key("aud"): aws.audience}},
     }))
@@ -81,19 +73,28 @@ impl RoleWords {
         Self { name: r#""${ROLE_ARN##*/}""#.into(), arn: ANY_ROLE.into() }
     }
 
+    /// Where the identity's roles are in several accounts, each run of the script skips the others' commands.
+    pub fn in_its_account(&self, aws: &AwsIdentity, commands: String) -> String {
+        match aws.in_other_account() {
+            Some(InOtherAccount::Skip) => in_account_of(&self.arn, &commands, InOtherAccount::Skip),
+            // These commands compare the role's ARN themselves.
+            _ => commands,
+        }
+    }
+
     /// Sets `policy` to what `program` makes of the role's trust policy, and runs `then` if that worked.
     /// `arguments` are for jq, as words of the shell.
     fn with_policy(&self, arguments: &str, program: &str, then: &str) -> String {
         let (Self { name, arn }, program) = (self, command([program]));
         format!(
-            "role={arn} &&\n  policy=$(aws iam get-role --role-name {name} --output json |\n  jq -ce --arg arn \"$role\"{arguments} {program}) &&\n  \
+            "role={arn} &&\n  policy=$(aws iam get-role --role-name={name} --output=json |\n  jq -ce --arg arn \"$role\"{arguments} {program}) &&\n  \
              [ -n \"$policy\" ] && {then}"
         )
     }
 
     fn rewrite(&self, new: &Value, arguments: &str, program: &str) -> String {
         let write = format!(
-            "aws iam update-assume-role-policy --role-name {} --policy-document \"$policy\"",
+            "aws iam update-assume-role-policy --role-name={} --policy-document=\"$policy\"",
             self.name
         );
         let arguments = format!("{arguments} --argjson new {}", command([&*new.to_string()]));
@@ -116,30 +117,38 @@ impl RoleWords {
         self.with_policy(
             "",
             POLICY_OF_ARN,
-            &format!("aws iam put-role-policy --role-name {} {rest}", self.name),
+            &format!("aws iam put-role-policy --role-name={} {rest}", self.name),
         )
     }
 }
 
-pub fn register(aws: &AwsIdentity, issuer: &str) -> (String, String) {
-    let words =
-        ["aws", "iam", "create-open-id-connect-provider", "--url", issuer, "--client-id-list", &aws.audience];
-    ("Register the cluster, once for each account".into(), command(words))
-}
-
-pub fn add_audience(aws: &AwsIdentity, role: &RoleArn, issuer: &str) -> String {
-    let add = ["aws", "iam", "add-client-id-to-open-id-connect-provider", "--open-id-connect-provider-arn"];
-    command(add.into_iter().chain([&*provider_arn(role, issuer), "--client-id", &aws.audience]))
+pub fn register(aws: &AwsIdentity, role: &RoleArn, issuer: &str) -> (String, String) {
+    let issuer = Issuer::beside(role, issuer);
+    let register = issuer.register(&[&*aws.audience].into(), aws.own_iam().is_some());
+    let what = "Register the cluster and the audience, unless they are registered";
+    match aws.in_other_account() {
+        Some(otherwise) => (what.into(), in_account_of(&command([&*issuer.arn()]), &register, otherwise)),
+        None => (format!("{what}. For a new cluster, set THUMBPRINT"), register),
+    }
 }
 
 /// Adds the association to a command that changes the role's policy, since EKS refuses it before that.
 fn then_associate((what, first): (String, String), role: &str, caller: Caller<'_>) -> (String, String) {
+    let eks = |verb: &str| format!("aws eks {verb} --cluster-name={ANY_CLUSTER}");
     let account = command(["--namespace", caller.namespace, "--service-account", caller.name]);
+    let associate = format!(
+        "id=$({} {account} --query='associations[].associationId' --output=text) &&\n  \
+         if [ -z \"$id\" ]; then\n    {} --role-arn={role} {account}\n  else\n    \
+         has=$({} --association-id=\"$id\" --query=association.roleArn --output=text) &&\n    \
+         {{ [ \"$has\" = {role} ] || {}; }}\n  fi",
+        eks("list-pod-identity-associations"),
+        eks("create-pod-identity-association"),
+        eks("describe-pod-identity-association"),
+        fail("EKS associates the ServiceAccount with another role"),
+    );
     (
         format!("{what}. Then, with CLUSTER set, associate the two unless they are already"),
-        format!(
-            "{first} &&\n  aws eks create-pod-identity-association --cluster-name {ANY_CLUSTER} --role-arn {role} {account}"
-        ),
+        format!("{first} &&\n  {associate}"),
     )
 }
 
@@ -158,13 +167,19 @@ pub fn admit(aws: &AwsIdentity, caller: Caller<'_>) -> Result<Vec<(String, Strin
 
 pub fn rule(aws: &AwsIdentity, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
     let policy = json!({"Version": "2012-10-17", "Statement": [statement(aws, caller)?]});
-    let mut commands = admit(aws, caller)?;
+    let words = aws.role().map_or_else(RoleWords::from_variable, RoleWords::of);
+    let in_account = |(what, command)| (what, words.in_its_account(aws, command));
+    let mut commands: Vec<_> = admit(aws, caller)?.into_iter().map(in_account).collect();
     let Some(role) = aws.role() else { return Ok(Rule { fields: json!({"trustPolicy": policy}), commands }) };
     let mut fields = json!({"role": role, "audience": aws.audience, "trustPolicy": policy});
     if let Some(why) = unusable_issuer(caller.issuer()?).filter(|_| role.is_aws()) {
         fields["warning"] = why.into();
     }
-    commands.insert(0, register(aws, caller.issuer()?));
+    commands.insert(0, register(aws, role, caller.issuer()?));
+    if aws.in_other_account() == Some(InOtherAccount::Skip) {
+        let further = aws.hops().map(|hop| hop.role.account());
+        commands.insert(0, in_one_of(&further.chain([role.account()]).collect()));
+    }
     Ok(Rule { fields, commands })
 }
 
@@ -185,7 +200,7 @@ fn requests(aws: &AwsIdentity, caller: Caller<'_>, audience: &str) -> Result<Vec
         fact(format!("{}:sub", provider(issuer)), "the subject", &caller.subject()),
         fact(format!("{}:aud", provider(issuer)), "the audience", audience),
     ];
-    Ok(vec![Request { principal: ("Federated", provider_arn(role, issuer)), action: ACTION, facts }])
+    Ok(vec![Request { principal: ("Federated", Issuer::beside(role, issuer).arn()), action: ACTION, facts }])
 }
 
 fn outcome(policy: &Policy<'_>, requests: &[Request]) -> Outcome {

@@ -18,7 +18,7 @@ use crate::{
     decision::shape::shown,
     exchange::{Error, Refusal, send},
     trust::Verdict,
-    whoami::{Inside, Outcome, Problem, subject_of},
+    whoami::{Inside, Outcome, Problem},
 };
 
 const DEFAULT: &str = "default";
@@ -76,8 +76,7 @@ impl Signer<'_> {
             .iter()
             .find_map(|name| self.inside.var(name));
         let Some(url) = url.filter(|_| session.arn.starts_with("arn:minio:")) else { return Ok(session.arn) };
-        let subject = subject_of(&session.credentials.session_token).unwrap_or_default();
-        match minio::ask(&self.sts(&session.arn, None)?, url, &session, &subject).await? {
+        match minio::ask(&self.sts(&session.arn, None)?, url, &session).await? {
             Verdict::Differs(why) => {
                 let lines = why.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
                 Err(Problem::Setup(lines.collect::<Vec<_>>().join("; ")))

@@ -15,7 +15,10 @@ use crate::{
     providers::principal::{
         Attempt, Departure, Failure, KeySource, Meaning, Principal, SignedIn, UNPUBLISHED_KEYS, host_of,
     },
-    trust::{Caller, NoIssuer, Rule, Verdict, command},
+    trust::{
+        Caller, NoIssuer, Rule, Verdict, command,
+        shell::{UnsafeWord, check_word},
+    },
 };
 
 pub const AUTHORITY_FLAG: &str = "azure-authority-url";
@@ -23,6 +26,10 @@ const MATCH_AUDIENCES: &str =
     "Make the credential's audience and azure.audience in podvisa's config the same";
 
 impl Principal for AzureIdentity {
+    fn check_words(&self) -> Result<(), UnsafeWord> {
+        self.client.iter().try_for_each(|client| check_word("the client ID", client, "-"))
+    }
+
     fn rule(&self, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
         trust::rule(self, caller)
     }
@@ -93,7 +100,7 @@ impl Principal for AzureIdentity {
             entra.token(Entra::any_resource(url), attempt.token).await?;
             Ok(SignedIn::new(
                 format!("client {client} in tenant {tenant}"),
-                command(["az", "role", "assignment", "list", "--all", "--assignee", client]),
+                command(["az", "role", "assignment", "list", "--all", &format!("--assignee={client}")]),
             ))
         }
         .boxed()

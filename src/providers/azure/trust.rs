@@ -5,8 +5,14 @@ use serde_json::{Value, json};
 use super::identity::AzureIdentity;
 use crate::{
     decision::config_map::sha256,
-    trust::{Caller, NoIssuer, Rule, Verdict, command, difference, one_or_many, strings},
+    trust::{Caller, NoIssuer, Rule, Verdict, command, difference, one_or_many, shell::fail, strings},
 };
+
+const ANY_CLIENT: &str = r#""${CLIENT_ID:?set it to the client ID of the application}""#;
+const IDENTITY: &str = r#""${IDENTITY}""#;
+const GROUP: &str = r#"--resource-group="${GROUP:?set it to the resource group}""#;
+/// For jq.
+const HAS_CREDENTIAL: &str = "any(.[]; {issuer, subject, audiences} == ($new | del(.name)))";
 
 pub fn rule(azure: &AzureIdentity, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
     let (issuer, subject) = (caller.issuer()?, caller.subject());
@@ -18,35 +24,35 @@ pub fn rule(azure: &AzureIdentity, caller: Caller<'_>) -> Result<Rule, NoIssuer>
     );
     let credential =
         json!({"name": name, "issuer": issuer, "subject": subject, "audiences": [azure.settings.audience]});
-    let client = azure.client.as_deref().unwrap_or("CLIENT_ID");
-    let for_app = command([
-        "az",
-        "ad",
-        "app",
-        "federated-credential",
-        "create",
-        "--id",
-        client,
-        "--parameters",
-        &credential.to_string(),
-    ]);
+    let client = azure.client.as_deref().map_or(ANY_CLIENT.into(), |client| command([client]));
+    let audience = &*azure.settings.audience;
+    let flags = [("name", &*name), ("issuer", issuer), ("subject", &subject), ("audiences", audience)];
+    let flags = flags.map(|(flag, value)| command([&*format!("--{flag}={value}")])).join(" ");
+    // The variables may be left over from another ServiceAccount's script.
+    let check = azure.client.as_ref().map(|client| {
+        format!(
+            "has=$(az identity show --name={IDENTITY} {GROUP} --query=clientId --output=tsv) &&\n  \
+             {{ [ \"$has\" = {} ] || {}; }} &&\n  ",
+            command([&*client.to_lowercase()]),
+            fail("that managed identity has another client ID than the ServiceAccount names"),
+        )
+    });
     let for_identity = format!(
-        r#"az identity federated-credential create --identity-name "${{IDENTITY:?}}" --resource-group "${{GROUP:?}}" {}"#,
-        command([
-            "--name",
-            &name,
-            "--issuer",
-            issuer,
-            "--subject",
-            &subject,
-            "--audiences",
-            &azure.settings.audience
-        ])
+        "{}az identity federated-credential create --identity-name={IDENTITY} {GROUP} {flags}",
+        check.unwrap_or_default()
     );
-    let commands = vec![
-        ("For an app registration".into(), for_app),
-        ("Or, for a managed identity. Set IDENTITY and GROUP".into(), for_identity),
-    ];
+    // Unlike a managed identity, an application refuses a credential that it has.
+    let has_it = command(["jq", "-e", "--argjson", "new", &credential.to_string(), HAS_CREDENTIAL]);
+    let for_app = format!(
+        "known=$(az ad app federated-credential list --id={client} --output=json) &&\n  \
+         {{ printf %s \"$known\" | {has_it} >/dev/null ||\n    az ad app federated-credential create --id={client} {}; }}",
+        command([&*format!("--parameters={credential}")]),
+    );
+    let commands = vec![(
+        "Add the credential to the app registration. For a managed identity, first set IDENTITY and GROUP"
+            .into(),
+        format!("if [ -n \"${{IDENTITY-}}\" ]; then\n  {for_identity}\nelse\n  {for_app}\nfi"),
+    )];
     Ok(Rule {
         fields: json!({"clientId": azure.client, "tenantId": azure.tenant, "federatedCredential": credential}),
         commands,

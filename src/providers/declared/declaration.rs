@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex_lite::Regex;
 use serde::Deserialize;
 
-use super::{PREFIX, template};
+use super::{PREFIX, template, vault};
 use crate::{
     decision::{
         keys::{ACCOUNT, Key},
@@ -27,6 +27,7 @@ checked_text!(
     pattern = "[A-Za-z_][.A-Za-z0-9_]*"
 );
 checked_text!(AuthPath, "the path of Vault's auth method, such as jwt", pattern = r"\w[-\w]*(/\w[-\w]*)*");
+checked_text!(VaultNamespace, "a namespace of Vault, such as admin", pattern = r"\w[-\w]*(/\w[-\w]*)*/?");
 
 /// The placeholder of the main annotation.
 pub const VALUE: &str = "value";
@@ -67,6 +68,8 @@ pub struct Declaration {
     ca_bundle: Option<CaBundle>,
     #[serde(deserialize_with = "optional")]
     auth_path: Option<AuthPath>,
+    #[serde(deserialize_with = "optional")]
+    namespace: Option<VaultNamespace>,
     #[serde(deserialize_with = "optional")]
     audience: Option<Audience>,
     expiration: Option<Seconds<600, { 1 << 32 }>>,
@@ -116,6 +119,14 @@ impl Service {
         self.preset == Some(Preset::Vault)
     }
 
+    /// What to set at the service beside the issuer, the subject and the audience.
+    pub fn advice(&self) -> Option<&'static str> {
+        (self.preset == Some(Preset::Anthropic)).then_some(
+            "Register the issuer with check_jti: false. Otherwise Anthropic takes each token once, and a second process \
+             or a restarted one gets a 401. For tokens of over an hour, also raise the issuer's maximum lifetime",
+        )
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         [&self.value].into_iter().chain(self.fields.values()).map(|field| &field.key)
     }
@@ -127,7 +138,12 @@ impl Declaration {
         let preset = self.preset.map(Preset::declaration).unwrap_or_default();
         let audience = self.audience.or(preset.audience);
         let audience = audience.ok_or_else(|| Conflict::at(&[&name], "needs an audience or a preset"))?;
-        let mut env: BTreeMap<_, _> = preset.env.into_iter().chain(self.env).collect();
+        let is_vault = self.preset == Some(Preset::Vault);
+        if self.namespace.is_some() && !is_vault {
+            return Err(at("namespace", "is a namespace of Vault, and needs preset: vault".into()));
+        }
+        let namespace = self.namespace.map(|namespace| (builtin(vault::NAMESPACE), namespace.to_string()));
+        let mut env: BTreeMap<_, _> = preset.env.into_iter().chain(namespace).chain(self.env).collect();
         env.retain(|_, template| !template.is_empty());
         for template in env.values() {
             if let Some(foreign) = template::foreign_placeholder(template) {
@@ -148,7 +164,6 @@ impl Declaration {
         if self.auth_path.as_ref().is_some_and(|path| path.starts_with("auth/")) {
             return Err(at("authPath", "leave out auth/, as in jwt".into()));
         }
-        let is_vault = self.preset == Some(Preset::Vault);
         if is_vault && self.url.as_ref().is_some_and(|url| url.trim_end_matches('/').ends_with("/v1")) {
             return Err(at("url", "leave out /v1, which Vault's clients add".into()));
         }

@@ -23,7 +23,7 @@ fn target(identity: &DeclaredIdentity) -> String {
     match (identity.vault(), &identity.service.url) {
         // Vault ignores the letter case of a role's name.
         (Some(login), _) => {
-            format!("auth/{}/role/{} at {}", login.path, login.role.to_lowercase(), login.url)
+            format!("auth/{}/role/{} at {}", login.path, login.role.to_lowercase(), login.place())
         }
         (None, Some(url)) => format!("{} at {url}", identity.who()),
         (None, None) => identity.who(),
@@ -42,13 +42,17 @@ impl Fleet for Declared {
     fn merge(&self, members: &[Member<'_>], warnings: &mut Vec<String>) -> Result<Vec<Merged>, NoIssuer> {
         let mut issuers = BTreeMap::<_, BTreeSet<_>>::new();
         for (login, member) in members.iter().filter_map(|member| Some((login(member)?, member))) {
-            issuers.entry((login.url, login.path)).or_default().insert(member.caller.issuer.ok_or(NoIssuer)?);
+            issuers
+                .entry((login.place(), login.path))
+                .or_default()
+                .insert(member.caller.issuer.ok_or(NoIssuer)?);
         }
-        let several_vaults = issuers.keys().map(|(url, _)| url).collect::<BTreeSet<_>>().len() > 1;
+        let several_vaults =
+            members.iter().filter_map(|member| Some(login(member)?.url)).collect::<BTreeSet<_>>().len() > 1;
         // Merging them would admit one cluster's names from the other cluster.
-        for ((url, path), all) in issuers.iter().filter(|(_, all)| all.len() > 1) {
+        for ((place, path), all) in issuers.iter().filter(|(_, all)| all.len() > 1) {
             warnings.push(format!(
-                "the roles of auth/{path} at {url} are left out: an auth method trusts one issuer, and {} use this one. \
+                "the roles of auth/{path} at {place} are left out: an auth method trusts one issuer, and {} use this one. \
                  Give each cluster its own authPath in podvisa's config",
                 all.len()
             ));
@@ -58,7 +62,7 @@ impl Fleet for Declared {
             let mut merged =
                 Merged::of_each(target, &members, "podvisa knows no resources for this service")?;
             if let Some(login) = members.first().and_then(login) {
-                let [issuer] = Vec::from_iter(&issuers[&(login.url, login.path)])[..] else { continue };
+                let [issuer] = Vec::from_iter(&issuers[&(login.place(), login.path)])[..] else { continue };
                 let subjects: BTreeSet<_> = members.iter().map(|member| member.caller.subject()).collect();
                 let audiences: BTreeSet<_> =
                     members.iter().map(|member| member.identity.layout().audience).collect();
@@ -78,6 +82,9 @@ impl Fleet for Declared {
         let Some(role) = vault::role_in(document).filter(|_| self.service.is_vault()) else {
             return Ok(None);
         };
+        if !vault::takes_pods(role) {
+            return Ok(Some(vec![Reading::default()]));
+        }
         let read: fn(&str) -> Subjects = if role["bound_claims_type"] == "glob" {
             Subjects::pattern
         } else {
@@ -105,7 +112,7 @@ impl Fleet for Declared {
             };
         // A pod can project a token for any audience, so take one that the role wants.
         let audience = strings(&role["bound_audiences"]).first().copied().unwrap_or_default();
-        let login = Login { url: "", path: "", role: "", audience };
+        let login = Login { audience, ..Login::default() };
         let clause = Clause { subjects, judge: Box::new(move |caller| login.judge(document, caller)) };
         Ok(Some(vec![Reading { clauses: vec![clause], ..Reading::default() }]))
     }
@@ -121,7 +128,8 @@ fn terraform(
     several_vaults: bool,
 ) -> Vec<Block> {
     let alias = several_vaults.then(|| Name::new(login.url.trim_start_matches("https://"), &[login.url]));
-    let name = Name::new(login.path, &[login.url, login.path]);
+    let place = login.place();
+    let name = Name::new(login.path, &[&place, login.path]);
     let method = Block::resource(METHOD, &name)
         .comment("If Vault has this auth method already, import it and each of its roles below, and read the plan.")
         .provider("vault", alias.as_ref(), login.url)
@@ -131,7 +139,7 @@ fn terraform(
     let role_name = &*login.role.to_lowercase();
     let role = Block::resource(
         "vault_jwt_auth_backend_role",
-        &Name::new(role_name, &[login.url, login.path, role_name]),
+        &Name::new(role_name, &[&place, login.path, role_name]),
     )
     .provider("vault", alias.as_ref(), login.url)
     .reference("backend", METHOD, &name, "path")
@@ -140,6 +148,12 @@ fn terraform(
     .text("user_claim", "sub")
     .map_of_one("bound_claims", "sub", &Vec::from_iter(subjects).join(","))
     .list("bound_audiences", audiences)
-    .list("token_policies", [role_name]);
-    vec![method, role]
+    .list("token_policies", [role_name])
+    .number("token_ttl", vault::TOKEN_SECONDS)
+    .number("token_max_ttl", vault::TOKEN_SECONDS);
+    let in_namespace = |block: Block| match login.namespace {
+        Some(namespace) => block.text("namespace", namespace.trim_end_matches('/')),
+        None => block,
+    };
+    [method, role].map(in_namespace).into()
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     declaration::{Field, Service, TOKEN_FILE, VALUE},
-    template,
+    template, vault,
 };
 use crate::{
     decision::{
@@ -27,6 +27,8 @@ const TOKEN: &str = "token";
 #[derive(Debug)]
 pub struct DeclaredIdentity {
     pub service: Arc<Service>,
+    /// What the pod gets, which `env` can also set, with placeholders.
+    pub vault_namespace: Option<String>,
     who: String,
     /// By placeholder.
     values: BTreeMap<String, String>,
@@ -84,7 +86,11 @@ pub fn resolve(service: &Arc<Service>, sources: &Sources<'_>) -> Result<Option<D
         };
         values.insert(name.clone(), value.into());
     }
-    Ok(Some(DeclaredIdentity { service: service.clone(), who, values }))
+    let mut identity = DeclaredIdentity { service: service.clone(), vault_namespace: None, who, values };
+    let namespace = service.env.iter().find(|(name, _)| ***name == *vault::NAMESPACE);
+    identity.vault_namespace =
+        namespace.and_then(|(_, template)| template::render(template, |name| identity.value(name)));
+    Ok(Some(identity))
 }
 
 fn one_line<'a>(sources: &Sources<'_>, found: Found<'a>) -> Result<&'a str, Refusal> {
@@ -158,7 +164,7 @@ impl Identity for DeclaredIdentity {
     }
 
     fn can_be_verified(&self) -> bool {
-        super::vault::VARIABLES.iter().all(|needed| self.service.env.keys().any(|name| **name == **needed))
+        vault::VARIABLES.iter().all(|needed| self.service.env.keys().any(|name| **name == **needed))
     }
 
     fn note(&self, record: &mut Record) {

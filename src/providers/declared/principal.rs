@@ -8,7 +8,10 @@ use crate::{
     decision::identity::Identity,
     exchange::Refusal,
     providers::principal::{Attempt, Failure, KeySource, Meaning, Principal, SignedIn},
-    trust::{Caller, NoIssuer, Rule, Verdict},
+    trust::{
+        Caller, NoIssuer, Rule, Verdict,
+        shell::{UnsafeWord, check_word},
+    },
 };
 
 impl DeclaredIdentity {
@@ -16,6 +19,7 @@ impl DeclaredIdentity {
         let service = Some(&self.service).filter(|service| service.is_vault())?;
         Some(Login {
             url: service.url.as_deref()?,
+            namespace: self.vault_namespace.as_deref(),
             path: service.auth_path.as_deref()?,
             role: self.value(VALUE),
             audience: &service.audience,
@@ -24,13 +28,23 @@ impl DeclaredIdentity {
 }
 
 impl Principal for DeclaredIdentity {
+    /// The config can widen a role's pattern. A slash would then reach another path, and a comma another policy.
+    fn check_words(&self) -> Result<(), UnsafeWord> {
+        let Some(login) = self.vault() else { return Ok(()) };
+        login.namespace.map_or(Ok(()), |namespace| check_word("the namespace", namespace, "-_./"))?;
+        check_word("the role", login.role, "-_.")
+    }
+
     fn rule(&self, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
-        let fields = json!({
+        let mut fields = json!({
             "identity": self.who(),
             "issuer": caller.issuer()?,
             "subject": caller.subject(),
             "audience": self.service.audience,
         });
+        if let Some(advice) = self.service.advice() {
+            fields["note"] = advice.into();
+        }
         let commands = self.vault().map(|login| login.commands(caller)).transpose()?;
         Ok(Rule { fields, commands: commands.unwrap_or_default() })
     }

@@ -31,16 +31,28 @@ pub fn read<'a>(gcp: &'a Gcp, policy: &'a Value) -> Option<Vec<Reading<'a>>> {
         .then(|| policy.get("bindings").map_or(&[][..], one_or_many).iter().map(reading).collect())
 }
 
-/// What follows the pool's name in a member of that pool, and whether the project's number went unchecked.
-fn within<'m>(gcp: &Gcp, federation: &Federation, member: &'m str) -> Option<(&'m str, bool)> {
+/// What follows the pool's name in a member of that pool, and any doubt about the project's number.
+fn within<'m>(
+    gcp: &Gcp,
+    federation: &Federation,
+    member: &'m str,
+) -> Option<(&'m str, Option<&'static str>)> {
     let (scheme, path) = member.split_once(':')?;
     if let ("serviceAccount", Federation::Fleet { pool, .. }) = (scheme, federation) {
-        return path.strip_prefix(&**pool).filter(|rest| rest.starts_with('[')).map(|rest| (rest, false));
+        return path.strip_prefix(&**pool).filter(|rest| rest.starts_with('[')).map(|rest| (rest, None));
     }
     let path = path.strip_prefix("//").filter(|_| matches!(scheme, "principal" | "principalSet"))?;
     let (_, rest) = path.split_once(POOLS)?.1.split_once('/')?;
-    let ours = federation.pool_resource(gcp.settings.project_number.as_deref().unwrap_or("*"));
-    WildMatch::new(&ours).matches(&path[..path.len() - rest.len() - 1]).then(|| (rest, ours.contains('*')))
+    let (theirs, number) = (&path[..path.len() - rest.len() - 1], gcp.settings.project_number.as_deref());
+    if federation.other_pool_resource(number).is_some_and(|other| other == theirs) {
+        return Some((
+            rest,
+            Some("it names the pool under gcp.projectNumber, and the pool has another number"),
+        ));
+    }
+    let ours = federation.pool_resource(number.unwrap_or("*"));
+    let doubt = ours.contains('*').then_some("without gcp.projectNumber, the project is unchecked");
+    WildMatch::new(&ours).matches(theirs).then_some((rest, doubt))
 }
 
 fn subjects(federation: &Federation, selector: &str) -> Option<Subjects> {
@@ -81,13 +93,12 @@ fn add_member<'a>(
         let doubt = "podvisa's config does not say whether this pool trusts the cluster";
         add(Subjects::Exactly(name.into()), Box::new(move |_| verdict(Some(doubt))));
     }
-    for (federation, (selector, is_unchecked)) in ours {
+    for (federation, (selector, about_number)) in ours {
         if selector.starts_with("attribute.") || selector.starts_with("group/") {
             reading.doubts.push(format!("only the pool's provider knows who has {selector}"));
         }
         let Some(subjects) = subjects(federation, selector) else { continue };
-        let doubt =
-            condition.or(is_unchecked.then_some("without gcp.projectNumber, the project is unchecked"));
+        let doubt = condition.or(about_number);
         let team_pool =
             matches!(federation, Federation::Fleet { self_managed: true, .. }).then(|| federation.clone());
         // A team's pool takes only the team's namespaces. The cluster's own takes any token of the cluster.

@@ -48,6 +48,10 @@ pub enum Federation {
     Plain(Provider),
 }
 
+fn resource(number: &str, pool: &str) -> String {
+    format!("iam.googleapis.com/projects/{number}/locations/global/workloadIdentityPools/{pool}")
+}
+
 impl Federation {
     /// The one for a namespace. Only config chooses a pool.
     pub fn find(gcp: &Gcp, namespace: &str, chosen: Option<&Provider>) -> Result<Self, &'static str> {
@@ -92,16 +96,31 @@ impl Federation {
         }
     }
 
+    /// A team's pool as grants spell it, `ID.global.NUMBER.workload.id.goog`, and the number of its project.
+    fn team_pool(&self) -> Option<(String, &str)> {
+        const END: &str = ".workload.id.goog";
+        let Self::Fleet { pool, .. } = self else { return None };
+        match pool.split('/').collect::<Vec<_>>()[..] {
+            [name] => Some((name.into(), name.strip_suffix(END)?.rsplit('.').next()?)),
+            ["projects", number, .., name] if name.ends_with(".id.goog") => Some((name.into(), number)),
+            ["projects", number, .., id] => Some((format!("{id}.global.{number}{END}"), number)),
+            _ => None,
+        }
+    }
+
+    /// Google's overview puts every pool under the fleet host's number. This is that form, where it differs.
+    pub fn other_pool_resource(&self, fleet_project_number: Option<&str>) -> Option<String> {
+        let ((pool, own), fleets) = self.team_pool().zip(fleet_project_number)?;
+        (own != fleets).then(|| resource(fleets, &pool))
+    }
+
     /// `iam.googleapis.com/projects/…/workloadIdentityPools/…`, which every principal starts with.
     pub fn pool_resource(&self, fleet_project_number: &str) -> String {
         match self {
-            Self::Fleet { pool, .. } if pool.starts_with("projects/") => format!("iam.googleapis.com/{pool}"),
-            Self::Fleet { pool, .. } => {
-                // A team's pool is named POOL.global.NUMBER.workload.id.goog, after its own host project.
-                let own = pool.strip_suffix(".workload.id.goog").and_then(|name| name.rsplit('.').next());
-                let number = own.unwrap_or(fleet_project_number);
-                format!("iam.googleapis.com/projects/{number}/locations/global/workloadIdentityPools/{pool}")
-            }
+            Self::Fleet { pool, .. } => match self.team_pool() {
+                Some((pool, number)) => resource(number, &pool),
+                None => resource(fleet_project_number, pool),
+            },
             Self::Plain(provider) => {
                 let pool = provider.resource().rsplitn(3, '/').last().unwrap_or_default();
                 format!("iam.googleapis.com/{pool}")

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Gcp, audit, identity::GcpIdentity, request};
+use super::{Gcp, audit, identity::GcpIdentity, request, trust};
 use crate::{
     decision::{
         identity::Identity,
@@ -36,6 +36,7 @@ impl Fleet for Gcp {
     }
 
     fn merge(&self, members: &[Member<'_>], warnings: &mut Vec<String>) -> Result<Vec<Merged>, NoIssuer> {
+        warnings.extend(members.iter().filter_map(|member| trust::warning(member.identity()?)));
         let groups = group(members, |member| {
             let gcp = member.identity::<GcpIdentity>()?;
             Some(gcp.choices.email.as_deref().ok_or_else(|| principal(gcp)))

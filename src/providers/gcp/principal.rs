@@ -16,7 +16,10 @@ use crate::{
     exchange::Refusal,
     issuer::KEYS_PATH,
     providers::principal::{Attempt, Failure, KeySource, Meaning, Principal, SignedIn, UNPUBLISHED_KEYS},
-    trust::{Caller, NoIssuer, Rule, Verdict, command, script},
+    trust::{
+        Caller, NoIssuer, Rule, Verdict, command, script,
+        shell::{IN_AUDIENCES, UnsafeWord, check_word},
+    },
 };
 
 pub const STS_FLAG: &str = "gcp-sts-url";
@@ -31,6 +34,16 @@ impl GcpIdentity {
 }
 
 impl Principal for GcpIdentity {
+    fn check_words(&self) -> Result<(), UnsafeWord> {
+        self.choices.email.iter().try_for_each(|email| check_word("the Google account", email, "-_.@+"))?;
+        self.quota_project().map_or(Ok(()), |project| check_word("the quota project", project, "-.:"))?;
+        check_word("the audience", &self.audience, IN_AUDIENCES)
+    }
+
+    fn own_variables(&self) -> &'static [&'static str] {
+        &["ROLE"]
+    }
+
     fn rule(&self, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
         Ok(trust::rule(self, caller, &self.settings))
     }
@@ -126,7 +139,7 @@ impl Principal for GcpIdentity {
                 // Google names the project that it charged, which need not be any that podvisa knows.
                 let named = refusal.description.split_once(" in project ").and_then(|(_, rest)| rest.split(' ').next());
                 let enable = ["gcloud", "services", "enable", "sts.googleapis.com", "iamcredentials.googleapis.com"];
-                command(enable.into_iter().chain(["--project", named.unwrap_or("PROJECT_ID")]))
+                command(enable.into_iter().chain([&*format!("--project={}", named.unwrap_or("PROJECT_ID"))]))
             }
             (Cause::Quota | Cause::Impersonation, _) => script(&trust::grants(self, caller)),
             (Cause::NoProvider, Federation::Plain(plain)) => script(&provider::create(plain, &self.audience, caller)),

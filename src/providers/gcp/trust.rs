@@ -10,6 +10,9 @@ const IMPERSONATION_ROLE: &str = "roles/iam.workloadIdentityUser";
 const QUOTA_ROLE: &str = "roles/serviceusage.serviceUsageConsumer";
 /// Without this, gcloud asks for a condition wherever the policy has one already.
 const NO_CONDITION: &str = "--condition=None";
+const ANY_ROLE: &str = r#""${ROLE:?set it to the role to grant}""#;
+const ANY_PROJECT: &str = r#""${PROJECT_ID:?set it to the ID of the project}""#;
+const ANY_HOST: &str = r#""${FLEET_PROJECT_ID:?set it to the ID of the project that hosts the fleet}""#;
 const UNKNOWN_NUMBER: &str = "FLEET_PROJECT_NUMBER";
 
 struct Members {
@@ -41,6 +44,20 @@ fn members(gcp: &GcpIdentity, caller: Caller<'_>, number: &str) -> Members {
     }
 }
 
+/// The principal under the fleet host's number, where its pool is in another project.
+fn other_form(gcp: &GcpIdentity) -> Option<String> {
+    let pool = gcp.federation.other_pool_resource(gcp.settings.project_number.as_deref())?;
+    Some(format!("principal://{pool}/subject/{}", gcp.subject))
+}
+
+pub fn warning(gcp: &GcpIdentity) -> Option<String> {
+    Some(format!(
+        "the pool is in another project than gcp.projectNumber, and Google's documents differ on which number its principals have. \
+         This takes the pool's. If Google refuses that, use {}",
+        other_form(gcp)?
+    ))
+}
+
 pub fn rule(gcp: &GcpIdentity, caller: Caller<'_>, settings: &Settings) -> Rule {
     let members = members(gcp, caller, settings.project_number.as_deref().unwrap_or(UNKNOWN_NUMBER));
     let mut fields = json!({
@@ -53,6 +70,9 @@ pub fn rule(gcp: &GcpIdentity, caller: Caller<'_>, settings: &Settings) -> Rule 
         let member = members.legacy.as_ref().unwrap_or(&members.by_name);
         fields["impersonation"] =
             json!({"serviceAccount": email, "role": IMPERSONATION_ROLE, "member": member});
+    }
+    if let Some(warning) = warning(gcp) {
+        fields["warning"] = warning.into();
     }
     let mut commands = Vec::new();
     if let Federation::Plain(plain) = &gcp.federation {
@@ -67,41 +87,45 @@ pub fn rule(gcp: &GcpIdentity, caller: Caller<'_>, settings: &Settings) -> Rule 
 pub fn grants(gcp: &GcpIdentity, caller: Caller<'_>) -> Vec<(String, String)> {
     let settings = &gcp.settings;
     let members = members(gcp, caller, settings.project_number.as_deref().unwrap_or(UNKNOWN_NUMBER));
+    let own_project = || settings.project_id.as_deref().map_or(ANY_PROJECT.into(), |id| command([id]));
+    // `project` and `role` are words of the shell.
     let on_project = |project: &str, role: &str| {
-        let grant = ["gcloud", "projects", "add-iam-policy-binding", project, "--role", role, "--member"];
-        command(grant.into_iter().chain([&*members.by_name, NO_CONDITION]))
+        grant(gcp, &format!("projects add-iam-policy-binding {project} --role={role}"), &members.by_name)
     };
     let mut commands = vec![match &gcp.choices.email {
         Some(email) => {
+            let project = email.project().map_or_else(own_project, |id| command([id]));
+            let start = format!(
+                "iam service-accounts add-iam-policy-binding {} --project={project} --role={IMPERSONATION_ROLE}",
+                command([&**email])
+            );
             let member = members.legacy.as_ref().unwrap_or(&members.by_name);
-            let project = email.project().or(settings.project_id.as_deref()).unwrap_or("PROJECT_ID");
-            let grant =
-                ["gcloud", "iam", "service-accounts", "add-iam-policy-binding", email, "--project", project];
-            let grant =
-                grant.into_iter().chain(["--role", IMPERSONATION_ROLE, "--member", member, NO_CONDITION]);
-            (format!("Let the ServiceAccount act as {email}"), command(grant))
+            (format!("Let the ServiceAccount act as {email}"), grant(gcp, &start, member))
         }
-        None => (
-            "Grant a role to the principal. Fill in ROLE".into(),
-            on_project(settings.project_id.as_deref().unwrap_or("PROJECT_ID"), "ROLE"),
-        ),
+        None => ("Set ROLE, and grant it to the principal".into(), on_project(&own_project(), ANY_ROLE)),
     }];
-    commands.extend(
-        gcp.quota_project().map(|project| {
-            (format!("Let it charge {project} for signing in"), on_project(project, QUOTA_ROLE))
-        }),
-    );
-    if let Federation::Fleet { pool, .. } = &gcp.federation
-        && commands.iter().any(|(_, command)| command.contains(UNKNOWN_NUMBER))
-    {
-        // The pool is named after the fleet's host project, which gcp.projectId need not be.
-        let host = pool.strip_suffix(".svc.id.goog").unwrap_or("FLEET_PROJECT_ID");
-        let describe = command(["gcloud", "projects", "describe", host, "--format=value(projectNumber)"]);
-        let what =
-            format!("Find {UNKNOWN_NUMBER}. With gcp.projectNumber in podvisa's config it is filled in");
-        commands.insert(0, (what, describe));
-    }
+    commands.extend(gcp.quota_project().map(|project| {
+        (format!("Let it charge {project} for signing in"), on_project(&command([project]), QUOTA_ROLE))
+    }));
     commands
+}
+
+/// Completes a command of gcloud with its member. It looks the fleet's number up if the config lacks that.
+fn grant(gcp: &GcpIdentity, start: &str, member: &str) -> String {
+    let member = format!("--member={member}");
+    let (Federation::Fleet { pool, .. }, Some((before, after))) =
+        (&gcp.federation, member.split_once(UNKNOWN_NUMBER))
+    else {
+        return format!("gcloud {start} {} {NO_CONDITION}", command([&*member]));
+    };
+    // The pool is named after the fleet's host project, which gcp.projectId need not be.
+    let host = pool.strip_suffix(".svc.id.goog").map_or(ANY_HOST.into(), |id| command([id]));
+    format!(
+        "number=$(gcloud projects describe {host} '--format=value(projectNumber)') &&\n  \
+         gcloud {start} {}\"$number\"{} {NO_CONDITION}",
+        command([before]),
+        command([after]),
+    )
 }
 
 /// Judges the policy of the impersonated account, or of a resource for a direct principal.
@@ -179,6 +203,10 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>, settings: &S
         && bindings.iter().all(|binding| binding["role"] != IMPERSONATION_ROLE)
     {
         Verdict::CannotTell(format!("the policy says what {email} may do, and not who may act as it"))
+    } else if other_form(gcp).is_some_and(|other| all().any(|member| member == other)) {
+        Verdict::CannotTell(
+            "the policy names the pod under gcp.projectNumber, and its pool has another number".into(),
+        )
     } else if all().any(|member| member.contains("/attribute.") || member.contains("/group/")) {
         Verdict::CannotTell(
             "the policy names mapped attributes or groups, which only the provider can judge".into(),

@@ -1,0 +1,127 @@
+//! The commands that make MinIO trust a ServiceAccount.
+
+use serde_json::json;
+
+use super::{ALIAS, role_for, role_id};
+use crate::{
+    decision::config_map::sha256,
+    issuer::{self, DISCOVERY_PATH},
+    providers::aws::{arn::RoleArn, identity::AwsIdentity, store},
+    trust::{Caller, NoIssuer, Rule, annotate, command, shell::fail},
+};
+
+/// The most that MinIO takes in one upload.
+const POLICY_BYTES: usize = 20 * 1024;
+/// For jq. MinIO has one role for each audience, and takes the keys of all its providers for every role.
+/// So it can tell two clusters apart only if their tokens name different issuers.
+const CHECK_ROLE: &str = r#"[(.config // error(.error.cause.message))[]
+    | {name: (.target // "")} + (.kv | map({(.key): (.envOverride.value // .value)}) | add) | select(.enable != "off")] as $all
+  | ($all | map(select(.client_id == $audience)) | first) as $ours
+  | if $ours == null then
+      if $token_issuer != "" and any($all[]; (.name | startswith("podvisa-")) and .config_url != $url)
+      then error("the tokens of this cluster name the issuer \($token_issuer), which those of the other cluster in this MinIO may name too. Make the API server name the issuer that you passed. See docs/issuer.md")
+      else true end
+    elif $ours.config_url != $url then error("the role for the audience \($audience) trusts \($ours.config_url), and not \($url). Give this cluster another audience in aws.endpoints. If that address has the keys of this cluster, pass its issuer as --issuer")
+    elif $ours.role_policy == "" then error("the provider for the audience \($audience) goes by claims, and has no role. Give this cluster another audience in aws.endpoints")
+    elif any($ours.role_policy | splits(" *, *"); . == $name) then true
+    else error("the role for the audience \($audience) has the policy \($ours.role_policy), and not \($name). Set POLICY") end"#;
+/// For jq. Any failure but a missing policy stops it, so that no policy is replaced by a shorter one.
+/// Statements that differ only in their subjects become one, and a list of one becomes its text.
+const ADD_STATEMENTS: &str = r#"def subjects: .Condition.StringEquals["jwt:sub"];
+  if .status == "success" then .policyInfo.Policy
+  elif .error.cause.error.Code == "XMinioAdminNoSuchPolicy" then {Version: "2012-10-17"} else error(.error.cause.message) end
+  | [.Statement[]? | select(.Effect == "Allow" and subjects != null)] as $earlier
+  | def is_wider: any(subjects[]; . == $pins["jwt:sub"][0])
+      and any(.Resource[] | select(endswith("/*")) | .[:-1] as $start | $grant[0].Resource[-1] | startswith($start); .)
+      and ($grant[0].Action - .Action == [] or any(.Action[]; . == "s3:*"))
+      and (.Action + .Resource) - $grant[0].Action - $grant[0].Resource != [];
+  if any($earlier[]; tostring | contains("jwt:iss") | not)
+    then error("a statement of the policy does not pin jwt:iss. If podvisa 0.2.0 wrote it, anyone can sign in to this MinIO. Take the steps in CHANGELOG.md first")
+    elif $narrower != "" and any($earlier[]; is_wider)
+    then error("the ServiceAccount has wider access than you asked for. Take it out of that statement of the policy first")
+    else . end
+  | .Statement += [$grant[] | .Condition.StringEquals = $pins] + $denials
+  | .Statement |= (walk(if type == "array" then sort else . end) | group_by([subjects == null, del(subjects)])
+    | map([.[] | subjects // empty | .[]] as $all | first | if $all == [] then . else subjects = ($all | unique) end))
+  | walk(if type == "array" and length == 1 and (first | type) == "string" then first else . end)"#;
+
+pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
+    let (issuer, right_role) = (caller.issuer()?, role_for(role, &aws.audience));
+    let (name, url) = (format!("podvisa-{:.8}", sha256(&aws.audience)), issuer::url(issuer, DISCOVERY_PATH));
+    let policy = format!(r#""${{POLICY:-{name}}}""#);
+
+    let token_issuer = caller.token_issuer.unwrap_or_default();
+    let facts = [("audience", &*aws.audience), ("url", &url), ("token_issuer", token_issuer)];
+    let check = format!(
+        "mc admin config get {ALIAS} identity_openid --json |\n  jq -e --arg name {policy} {} >/dev/null",
+        command(facts.into_iter().flat_map(|(name, value)| ["--arg", name, value]).chain([CHECK_ROLE])),
+    );
+
+    let issuers: Vec<_> = [issuer].into_iter().chain(caller.token_issuer).collect();
+    let pins = json!({"jwt:iss": issuers, "jwt:sub": [caller.subject()]});
+    // Unless they are denied, a session may make an access key that never expires, and a writer may delete old versions.
+    let ours = json!({"StringEquals": {"jwt:iss": issuers}});
+    let denials = [
+        json!({"Effect": "Deny", "Action": ["admin:CreateServiceAccount"], "Condition": ours}),
+        json!({"Effect": "Deny", "Action": ["s3:DeleteObjectVersion"], "Resource": ["arn:aws:s3:::*"], "Condition": ours}),
+    ];
+    let way_out = format!("the limit of {POLICY_BYTES} bytes. Give further ServiceAccounts another audience");
+    let allow = format!(
+        "{} &&\n  policy=$(mc admin policy info {ALIAS} {policy} --json |\n  jq -ce {} {}) &&\n  \
+         [ -n \"$policy\" ] && {{ [ ${{#policy}} -le {POLICY_BYTES} ] || {}; }} &&\n  \
+         {{ [ ${{#policy}} -lt {} ] || {} >&2; }} &&\n  \
+         printf %s \"$policy\" | mc admin policy create {ALIAS} {policy} /dev/stdin",
+        store::set_grant(&[]),
+        store::GRANT,
+        command([
+            "--argjson",
+            "pins",
+            &pins.to_string(),
+            "--argjson",
+            "denials",
+            &json!(denials).to_string(),
+            ADD_STATEMENTS
+        ]),
+        fail(&format!("the policy would be over {way_out}")),
+        POLICY_BYTES / 5 * 4,
+        command(["echo", &format!("warning: the policy is close to {way_out}")]),
+    );
+
+    // MinIO takes the secret as a key that signs tokens, so nobody may know it. A shell's trace would show it.
+    let exists = format!("mc idp openid list {ALIAS} --json | grep -q role/{}", role_id(&aws.audience));
+    let register = format!(
+        "{exists} || (\n  set +x\n  secret=$(od -An -v -N32 -tx1 /dev/urandom | tr -d ' \\n') && [ ${{#secret}} = 64 ] &&\n  \
+         mc idp openid add {ALIAS} {name} {} client_secret=\"$secret\" role_policy={policy} &&\n  \
+         mc admin service restart {ALIAS} --json &&\n  \
+         for try in $(seq 30); do sleep 2; {exists} && exit; done\n  {}\n)",
+        command([&*format!("config_url={url}"), &format!("client_id={}", aws.audience)]),
+        fail("MinIO does not have the role"),
+    );
+
+    let mut commands = vec![
+        (
+            "Set ALIAS, and POLICY if the role has one already. Check that the role is this cluster's".into(),
+            check,
+        ),
+        (format!("{}. Then add the ServiceAccount to the policy", store::HOW_TO_CHOOSE), allow),
+        ("Trust the cluster, unless the role exists. This restarts MinIO, and waits for it".into(), register),
+    ];
+    if **role != right_role {
+        let what = "MinIO names the role after the audience, so ask for that one".into();
+        commands.push((what, annotate(caller, &aws.keys.role.name, &right_role)));
+    }
+    let mut statement = store::default_statement();
+    statement["Condition"] = json!({"StringEquals": pins});
+    let shared_issuer = issuers.iter().find(|issuer| issuer::is_internal(issuer)).map(|issuer| {
+        format!("other clusters may have the issuer {issuer} too, and MinIO cannot tell such clusters apart")
+    });
+    let fields = json!({
+        "role": right_role,
+        "audience": aws.audience,
+        "note": "MinIO lets any ServiceAccount with this audience sign in, from any cluster that it trusts. \
+                 Every statement that allows something must pin jwt:iss and jwt:sub",
+        "warning": shared_issuer,
+        "policy": {"Version": "2012-10-17", "Statement": [statement, denials[0], denials[1]]},
+    });
+    Ok(Rule { fields, commands })
+}

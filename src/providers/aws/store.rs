@@ -1,0 +1,41 @@
+//! What a pod may do in a store: use the objects of one bucket, or of one folder in it.
+
+use serde_json::{Value, json};
+
+use crate::trust::command;
+
+const READ: [&str; 1] = ["s3:GetObject"];
+/// The pattern stands for the steps of an upload in parts, and saves room in MinIO's policy.
+const WRITE: [&str; 3] = ["s3:PutObject", "s3:DeleteObject", "s3:*Multipart*"];
+const LIST: [&str; 2] = ["s3:ListBucket", "s3:GetBucketLocation"];
+const VARIABLES: &str = r#"--arg bucket "${BUCKET:?set it to the name of the bucket}" --arg access "${ACCESS:-}" --arg prefix "${PREFIX:-}""#;
+/// For jq. With a folder, only listing names the bucket itself, since stores check some calls on objects against that.
+/// Some check a listing against the folder, and others against the bucket with a condition.
+const STATEMENTS: &str = r#"("arn:aws:s3:::" + $bucket) as $arn | ($prefix | sub("^/+"; "") | sub("/+$"; "")) as $folder
+  | ({"": ($read + $write), write: ($read + $write), read: $read}[$access] // error("ACCESS must be read or write")) as $actions
+  | if ($bucket | test("^[a-z0-9][-.a-z0-9]+$") | not) then error("BUCKET must be the name of one bucket. For a folder, set PREFIX")
+    elif ($folder | test("[*?$]")) then error("PREFIX must be the name of a folder, with no *, ? or $")
+    elif $folder == "" then [{Effect: "Allow", Action: ($actions + $list), Resource: [$arn, $arn + "/*"]}]
+    else [{Effect: "Allow", Action: ($actions + $list[:1]), Resource: ["\($arn)/\($folder)/*"]},
+      {Effect: "Allow", Action: $list[:1], Resource: [$arn], Condition: {StringLike: {"s3:prefix": [$folder + "/*"]}}}]
+    end"#;
+
+/// The arguments that give jq the result of [`set_grant`], and tell it whether the administrator asked for less than all.
+pub const GRANT: &str = r#"--argjson grant "$grant" --arg narrower "${ACCESS:-}${PREFIX:-}""#;
+/// For the comment above [`set_grant`].
+pub const HOW_TO_CHOOSE: &str = "Set BUCKET, and for a narrower grant ACCESS=read or a folder in PREFIX";
+
+/// The command that sets `grant` to the statements which the administrator's variables ask for.
+/// `also_to_write` are actions that only this store has.
+pub fn set_grant(also_to_write: &[&str]) -> String {
+    let lists =
+        [("read", json!(READ)), ("write", json!([&WRITE, also_to_write].concat())), ("list", json!(LIST))];
+    let lists = lists.map(|(name, actions)| command(["--argjson", name, &actions.to_string()]));
+    format!("grant=$(jq -cn {VARIABLES} \\\n  {} {})", lists.join(" "), command([STATEMENTS]))
+}
+
+/// The statement that [`set_grant`] makes by default.
+pub fn default_statement() -> Value {
+    let actions = [&READ[..], &WRITE, &LIST].concat();
+    json!({"Effect": "Allow", "Action": actions, "Resource": ["arn:aws:s3:::BUCKET", "arn:aws:s3:::BUCKET/*"]})
+}

@@ -1,0 +1,68 @@
+//! Commands and scripts for an administrator's shell.
+//!
+//! Each command fails as a whole if any part of it does, so it joins its parts with `&&`, and puts no
+//! program that writes at the end of a pipe whose start can fail. A value that comes from an annotation
+//! has passed [`check_word`], and follows its flag after `=`.
+
+use crate::{
+    decision::values::{is_made_of, quoted},
+    terminal::printable,
+};
+
+/// A shell command in which every word stays text.
+pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    let is_plain = |word: &str| is_made_of(word, "-_./:=@,+");
+    let quote =
+        |word: &str| if is_plain(word) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.into_iter().map(quote).collect::<Vec<String>>().join(" ")
+}
+
+/// A command that prints the error and fails.
+pub fn fail(message: &str) -> String {
+    format!("{{ {} >&2; false; }}", command(["echo", &format!("error: {message}")]))
+}
+
+/// One line of comment. It holds no operator or expansion, since zsh takes a pasted `#` for a command.
+pub fn comment(text: &str) -> String {
+    let harmless = |c: char| if "$`;&|<>()!".contains(c) { c.escape_unicode().to_string() } else { c.into() };
+    format!("# {}", printable(text).chars().map(harmless).collect::<String>())
+}
+
+/// Commands, each under a comment that says what it does. They stop at the first that fails.
+///
+/// `set -e` would close the terminal, and in a subshell it is ignored wherever the caller tests the result.
+pub fn script(commands: &[(String, String)]) -> String {
+    if let [(what, command)] = commands {
+        return format!("{}\n{command}", comment(what));
+    }
+    subshell(commands)
+}
+
+/// As [`script`], and always one compound command.
+pub fn subshell(commands: &[(String, String)]) -> String {
+    let steps = commands.iter().map(|(what, command)| format!("{}\n{command} || exit\n", comment(what)));
+    format!("(\n{})", steps.collect::<Vec<_>>().join("\n"))
+}
+
+/// Text that a tool or a service would read as more than text, however it is quoted.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{what} {text} could be read as a flag, a path, a list or a policy variable. \
+     It may hold only letters, digits and {others}, and may not start with - or @"
+)]
+pub struct UnsafeWord {
+    what: &'static str,
+    text: String,
+    others: &'static str,
+}
+
+/// What an audience may hold. gcloud splits one at commas, and MinIO finds further settings behind `=`.
+pub const IN_AUDIENCES: &str = "-_./:@+";
+
+/// Whether the text is fit for a printed rule. `others` are the characters beside letters and digits.
+pub fn check_word(what: &'static str, text: &str, others: &'static str) -> Result<(), UnsafeWord> {
+    match !text.starts_with(['-', '@']) && is_made_of(text, others) {
+        true => Ok(()),
+        false => Err(UnsafeWord { what, text: quoted(text), others }),
+    }
+}
