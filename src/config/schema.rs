@@ -37,6 +37,8 @@ impl Reader {
         if let Ok(schema) = <&mut Schema>::try_from(&mut schema) {
             schemars::transform::Transform::transform(&mut RecursiveTransform(loosen), schema);
         }
+        // The one key that the reader refuses when it has no value.
+        schema["properties"]["allow"]["type"] = "array".into();
         Ok(schema)
     }
 }

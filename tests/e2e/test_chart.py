@@ -25,6 +25,7 @@ def one(things, kind):
         ({"config": {"aws": {"regoin": "x"}}}, "regoin"),
         ({"config": {"aws": {"accountId": "123"}}}, "accountId"),
         ({"config": {"lookup": "stale"}}, "lookup"),
+        ({"config": {"allow": None}}, "allow"),
         ({"config": {"gcp": {"pools": [{"namespaces": ["a"]}]}}}, "pool"),
         ({"config": {"gcp": {"pools": [{"namespaces": ["A"], "pool": "p"}]}}}, "namespaces"),
         ({"config": {"drift": {"repairInterval": 0}}}, "repairInterval"),
