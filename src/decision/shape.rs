@@ -12,11 +12,11 @@ pub fn is_path(text: &str) -> bool {
     is_made_of(&path, "-_./") && first_folder.is_some_and(|name| !name.contains(char::is_uppercase))
 }
 
-/// With no password and no query.
+/// With no password, no query, and no part of its path that is long enough to be a token.
 pub fn is_address(text: &str) -> bool {
-    text.strip_prefix("https://")
-        .or(text.strip_prefix("http://"))
-        .is_some_and(|rest| is_made_of(rest, "-_./:[]"))
+    text.strip_prefix("https://").or(text.strip_prefix("http://")).is_some_and(|rest| {
+        is_made_of(rest, "-_./:[]") && rest.split('/').skip(1).all(|part| part.len() < 16)
+    })
 }
 
 pub fn is_host(text: &str) -> bool {

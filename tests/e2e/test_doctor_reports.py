@@ -339,3 +339,12 @@ def test_a_path_from_a_secret_is_printed_and_a_token_in_its_profile_is_not(scene
     scene.app(containers=containers, volumes=[{"name": "mine", "secret": {"secretName": "mine"}}])
     said = scene.run("pod/app").stdout
     assert "/var/run/typo" in said and "no mount holds the token (not shown" in said
+
+
+@pytest.mark.parametrize(("path", "is_shown"), [("v1/credentials", True), (f"v2/credentials/{CLIENT}", False)])
+def test_an_address_from_a_secret_is_printed_unless_its_path_may_hold_a_token(scene, path, is_shown):
+    name = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
+    scene.secret("mine", **{name: f"https://example.com/{path}"})
+    scene.app(POD_IDENTITY, containers=[from_secret(name)])
+    said = warning(scene.doctor("pod/app"), "own-identity")
+    assert name in said and (f"example.com/{path}" in said) == is_shown
