@@ -406,6 +406,117 @@ def test_minios_policy_merges_equal_grants_and_warns_before_it_is_full(scenes):
     assert f"bucket-{len(results) - 2}" in scene.server.shell(policy).stdout
 
 
+def upload_policy(scene, name, condition):
+    statement = {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::*"]}
+    statement |= {"Condition": condition} if condition else {}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+    scene.server.shell(f"echo '{policy}' | mc admin policy create store {name} /dev/stdin")
+
+
+def has_role(scene, audience):
+    return minio_role(audience) in scene.server.shell("mc idp openid list store --json", check=False).stdout
+
+
+def restart_minio(scene, command, is_done):
+    scene.server.paste(f"{command} && mc admin service restart store --json")
+    time.sleep(1)
+    until(is_done, 60)
+
+
+ISSUER = {"jwt:iss": "https://oidc.example.com"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "claim"),
+    [
+        ({}, "jwt:iss"),
+        ({"StringLike": {"jwt:sub": subject("shop", "*")}}, "jwt:iss"),
+        ({"StringEquals": ISSUER}, "jwt:sub"),
+        ({"StringEquals": ISSUER, "StringLike": {"jwt:sub": "system:serviceaccount:*"}}, "jwt:sub"),
+        ({"StringEquals": ISSUER, "StringNotEquals": {"jwt:sub": subject("shop", "app")}}, "jwt:sub"),
+    ],
+)
+def test_minios_role_does_not_get_a_policy_that_others_could_use(scenes, condition, claim):
+    scene = scenes["minio"]
+    upload_policy(scene, "team", condition)
+    done = scene.server.paste(scene.script_for(scene.first, "team", "team"), check=False, POLICY="team")
+    assert done.returncode and f"does not pin {claim}" in done.stderr and not has_role(scene, "team")
+
+
+def test_a_cluster_is_not_registered_in_minio_while_its_pods_could_take_another_providers_role(scenes):
+    scene = scenes["minio"]
+    upload_policy(scene, "staff", {})
+    settings = f"config_url={scene.second.issuer}/.well-known/openid-configuration client_secret={'x' * 32}"
+    add = f"mc idp openid add store people {settings} client_id=people role_policy=staff"
+    restart_minio(scene, add, lambda: has_role(scene, "people"))
+
+    def a_stranger_reads():
+        session = scene.session(scene.token(scene.first, "neighbour", "people"), minio_role("people"))
+        with s3_refusals():
+            scene.s3_with(session).get_object(Bucket=BUCKET, Key="file")
+
+    try:
+        # MinIO takes the keys of any cluster that it trusts for that role too.
+        a_stranger_reads()
+        script = scene.script_for(scene.first, "joining", "joining")
+        done = scene.server.paste(script, check=False)
+        assert done.returncode and "policy staff" in done.stderr and not has_role(scene, "joining")
+        upload_policy(scene, "staff", {"StringEquals": {"jwt:iss": scene.second.issuer}})
+        scene.server.paste(script)
+        with pytest.raises(Denied):
+            a_stranger_reads()
+    finally:
+        restart_minio(scene, "mc idp openid remove store people", lambda: has_role(scene, scene.audience))
+
+
+@pytest.mark.parametrize(("flag", "is_kept"), [("--with-versioning", False), ("--with-lock", True)])
+def test_only_object_locking_keeps_a_writer_from_purging_versions_in_minio(scenes, flag, is_kept):
+    scene, name = scenes["minio"], flag.removeprefix("--")
+    scene.server.shell(f"mc mb {flag} store/{name} && echo text | mc pipe store/{name}/file")
+    scene.server.shell(scene.script_for(scene.first, name), BUCKET=name)
+    session = scene.session(scene.token(scene.first, name), minio_role(scene.audience))
+    host = scene.server.url.replace("//", f"//{':'.join(session)}@")
+    scene.server.shell(f"mc rm --force --purge pod/{name}/file", check=False, MC_HOST_pod=host)
+    assert ("file" in scene.server.shell(f"mc ls --versions store/{name}").stdout) == is_kept
+
+
+@pytest.mark.parametrize("server", STORES)
+@pytest.mark.parametrize(
+    ("name", "variables", "said"),
+    [("all", {}, f"may write {BUCKET}/*"), ("some", {"ACCESS": "read", "PREFIX": "in"}, f"may read {BUCKET}/in/*")],
+)
+def test_a_script_says_what_it_granted(scenes, server, name, variables, said):
+    scene = scenes[server]
+    done = scene.server.shell(scene.script_for(scene.first, name), **variables)
+    assert f"{scene.namespace}/{name} {said}" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("role", "principal", "condition", "said"),
+    [
+        ("other", {"Federated": "*"}, {}, "role other trusts any provider"),
+        ("other", "*", {"oidc:sub": subject("shop", "app")}, "role other trusts any provider"),
+        ("own", {"Federated": "ours"}, {}, "role own does not pin oidc:sub"),
+        ("other", {"Federated": "*"}, {"oidc:iss": "https://people.example.com"}, None),
+        ("own", {"Federated": "people"}, {}, None),
+    ],
+)
+def test_seaweedfs_does_not_open_a_role_that_was_written_by_hand(scenes, role, principal, condition, said):
+    scene = scenes["seaweed"]
+    statement = {"Effect": "Allow", "Principal": principal, "Action": ["sts:AssumeRoleWithWebIdentity"]}
+    statement["Condition"] = {"StringEquals": condition}
+    roles = [{"roleName": role, "attachedPolicies": ["all"], "trustPolicy": {"Statement": [statement]}}]
+    providers = [{"name": "ours", "config": {"issuer": scene.first.issuer}}]
+    (file := scene.server.folder / "own.json").write_text(
+        before := json.dumps({"providers": providers, "roles": roles})
+    )
+    done = scene.server.shell(scene.script_for(scene.first, "own"), check=False, IAM_CONFIG="own.json")
+    if said:
+        assert done.returncode and said in done.stderr and file.read_text() == before
+    else:
+        assert done.returncode == 0 and ("keeps its own policies" in done.stdout) == (role == "own")
+
+
 def test_a_second_cluster_cannot_join_minio_with_an_issuer_that_is_not_its_tokens(scenes):
     scene = scenes["minio"]
     script = scene.script_for(scene.second, "app", "borrowed", None, f"--issuer={scene.second.issuer}/")

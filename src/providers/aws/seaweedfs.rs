@@ -13,13 +13,21 @@ use crate::{
 
 const FILE: &str = r#""${IAM_CONFIG:-iam.json}""#;
 /// For jq. It adds what is missing, and changes nothing that is there. All who share a role share its grant,
-/// so it stops where the role has another than the one that was asked for.
+/// so it stops where the role has another than the one that was asked for, and where strangers could take a role.
 const MERGE: &str = r#".[0] // {}
   | def ours: .providers[]? | select(.config.issuer == $provider.config.issuer);
   if [ours] == [] then .providers += [$provider] else . end
   | first(ours) as {name: $name, config: {clientId: $audience}}
   | if ($audience // $provider.config.clientId) == $provider.config.clientId then .
     else error("SeaweedFS takes only the audience \($audience) from this cluster, and the ServiceAccount has another audience") end
+  | def is_open(principal; $claim): any(.trustPolicy.Statement[]?;
+      .Effect == "Allow" and (.Action | tostring | test("WebIdentity|[*]"))
+      and any(.Principal // "*" | .. | strings; principal) and (.Condition | tostring | contains($claim) | not));
+  first((.roles[]? | if is_open(contains("*"); "oidc:iss")
+      then error("the role \(.roleName) trusts any provider, so the pods of this cluster could take it. Name its provider in Federated first")
+    elif .roleName == $role.roleName and is_open(. == $name; "oidc:sub")
+      then error("the role \(.roleName) does not pin oidc:sub, so every ServiceAccount can take it. Add that condition first")
+    else empty end), .)
   | first((.roles[]? | select(.roleName == $role.roleName) | .attachedPolicies // []), null) as $attached
   | [.policies[]? | select(.name == $role.attachedPolicies[0]).document.Statement] as $granted
   | if $attached == null and $granted == [] then
@@ -49,9 +57,11 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
             "Condition": {"StringEquals": {"oidc:sub": caller.subject()}},
         }]},
     });
+    let granted =
+        format!("[.policies[]? | select(.name == {})][0].document.Statement", role["attachedPolicies"][0]);
     let merge = format!(
         "{} &&\n  merged=$(jq -s {} {} {FILE}) &&\n  \
-         printf '%s\\n' \"$merged\" > {FILE}",
+         printf '%s\\n' \"$merged\" > {FILE} &&\n  {} {FILE}",
         store::set_grant(&["s3:UploadPart"]),
         store::GRANT,
         command([
@@ -63,6 +73,7 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
             &role.to_string(),
             MERGE
         ]),
+        store::say(caller, &granted),
     );
     let what = format!(
         "{}. Set IAM_CONFIG to the file of -s3.iam.config. Add the ServiceAccount to it, then restart SeaweedFS",

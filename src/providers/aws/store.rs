@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::trust::command;
+use crate::trust::{Caller, command};
 
 const READ: [&str; 1] = ["s3:GetObject"];
 /// The pattern stands for the steps of an upload in parts, and saves room in MinIO's policy.
@@ -20,6 +20,10 @@ const STATEMENTS: &str = r#"("arn:aws:s3:::" + $bucket) as $arn | ($prefix | sub
       {Effect: "Allow", Action: $list[:1], Resource: [$arn], Condition: {StringLike: {"s3:prefix": [$folder + "/*"]}}}]
     end"#;
 
+/// For jq.
+const SAY: &str = r#"if . == null then "\($who) has a role that keeps its own policies"
+  else first | "\($who) may \(if any(.Action[]; . == "s3:PutObject") then "write" else "read" end) \(.Resource[-1] | ltrimstr("arn:aws:s3:::"))" end"#;
+
 /// The arguments that give jq the result of [`set_grant`], and tell it whether the administrator asked for less than all.
 pub const GRANT: &str = r#"--argjson grant "$grant" --arg narrower "${ACCESS:-}${PREFIX:-}""#;
 /// For the comment above [`set_grant`].
@@ -32,6 +36,13 @@ pub fn set_grant(also_to_write: &[&str]) -> String {
         [("read", json!(READ)), ("write", json!([&WRITE, also_to_write].concat())), ("list", json!(LIST))];
     let lists = lists.map(|(name, actions)| command(["--argjson", name, &actions.to_string()]));
     format!("grant=$(jq -cn {VARIABLES} \\\n  {} {})", lists.join(" "), command([STATEMENTS]))
+}
+
+/// The command that tells what was granted, since a mistyped variable gives another grant and no error.
+/// `find` leads from its input to the statements of [`set_grant`], or to null where they were not used.
+pub fn say(caller: Caller<'_>, find: &str) -> String {
+    let who = format!("{}/{}", caller.namespace, caller.name);
+    command(["jq", "-r", "--arg", "who", &who, &format!("{find} | {SAY}")])
 }
 
 /// The statement that [`set_grant`] makes by default.

@@ -13,30 +13,37 @@ use crate::{
 /// The most that MinIO takes in one upload.
 const POLICY_BYTES: usize = 20 * 1024;
 /// For jq. MinIO has one role for each audience, and takes the keys of all its providers for every role.
-/// So it can tell two clusters apart only if their tokens name different issuers.
+/// So it can tell two clusters apart only if their tokens name different issuers. It gives the policies of all roles.
 const CHECK_ROLE: &str = r#"[(.config // error(.error.cause.message))[]
     | {name: (.target // "")} + (.kv | map({(.key): (.envOverride.value // .value)}) | add) | select(.enable != "off")] as $all
   | ($all | map(select(.client_id == $audience)) | first) as $ours
   | if $ours == null then
       if $token_issuer != "" and any($all[]; (.name | startswith("podvisa-")) and .config_url != $url)
       then error("the tokens of this cluster name the issuer \($token_issuer), which those of the other cluster in this MinIO may name too. Make the API server name the issuer that you passed. See docs/issuer.md")
-      else true end
+      else . end
     elif $ours.config_url != $url then error("the role for the audience \($audience) trusts \($ours.config_url), and not \($url). Give this cluster another audience in aws.endpoints. If that address has the keys of this cluster, pass its issuer as --issuer")
     elif $ours.role_policy == "" then error("the provider for the audience \($audience) goes by claims, and has no role. Give this cluster another audience in aws.endpoints")
-    elif any($ours.role_policy | splits(" *, *"); . == $name) then true
-    else error("the role for the audience \($audience) has the policy \($ours.role_policy), and not \($name). Set POLICY") end"#;
-/// For jq. Any failure but a missing policy stops it, so that no policy is replaced by a shorter one.
-/// Statements that differ only in their subjects become one, and a list of one becomes its text.
-const ADD_STATEMENTS: &str = r#"def subjects: .Condition.StringEquals["jwt:sub"];
+    elif any($ours.role_policy | splits(" *, *"); . == $name) then .
+    else error("the role for the audience \($audience) has the policy \($ours.role_policy), and not \($name). Set POLICY") end
+  | [$name, ($all[].role_policy | splits(" *, *"))] | unique | join(" ")"#;
+/// For jq, before the next two. Any failure but a missing policy stops it, so that no policy is replaced by a shorter one.
+/// A pattern pins a claim if it fixes the issuer's host, or the start of the namespace.
+const READ_POLICY: &str = r#"def all_pin($claim): all(.Statement[]? | select(.Effect == "Allow").Condition;
+    .StringEquals[$claim] // (.StringLike[$claim] // ["*"] | all(test("^(https://|system:serviceaccount:)[^*?]"))));
   if .status == "success" then .policyInfo.Policy
-  elif .error.cause.error.Code == "XMinioAdminNoSuchPolicy" then {Version: "2012-10-17"} else error(.error.cause.message) end
-  | [.Statement[]? | select(.Effect == "Allow" and subjects != null)] as $earlier
+  elif .error.cause.error.Code == "XMinioAdminNoSuchPolicy" then {Version: "2012-10-17"} else error(.error.cause.message) end"#;
+/// For jq. A pod can get a token for any audience, and so take any role.
+const CHECK_POLICY: &str = r#"all_pin("jwt:iss")
+  or error("a statement of the policy \($name) does not pin jwt:iss, so the pods of every cluster that MinIO trusts could use it. Add that condition first. If podvisa 0.2.0 wrote it, anyone can sign in to this MinIO: take the steps in CHANGELOG.md")"#;
+/// For jq. Statements that differ only in their subjects become one, and a list of one becomes its text.
+const ADD_STATEMENTS: &str = r#"def subjects: .Condition.StringEquals["jwt:sub"];
+  [.Statement[]? | select(.Effect == "Allow" and subjects != null)] as $earlier
   | def is_wider: any(subjects[]; . == $pins["jwt:sub"][0])
       and any(.Resource[] | select(endswith("/*")) | .[:-1] as $start | $grant[0].Resource[-1] | startswith($start); .)
       and ($grant[0].Action - .Action == [] or any(.Action[]; . == "s3:*"))
       and (.Action + .Resource) - $grant[0].Action - $grant[0].Resource != [];
-  if any($earlier[]; tostring | contains("jwt:iss") | not)
-    then error("a statement of the policy does not pin jwt:iss. If podvisa 0.2.0 wrote it, anyone can sign in to this MinIO. Take the steps in CHANGELOG.md first")
+  if all_pin("jwt:sub") | not
+    then error("a statement of the policy does not pin jwt:sub, so every ServiceAccount could use it. Add that condition first")
     elif $narrower != "" and any($earlier[]; is_wider)
     then error("the ServiceAccount has wider access than you asked for. Take it out of that statement of the policy first")
     else . end
@@ -53,8 +60,11 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
     let token_issuer = caller.token_issuer.unwrap_or_default();
     let facts = [("audience", &*aws.audience), ("url", &url), ("token_issuer", token_issuer)];
     let check = format!(
-        "mc admin config get {ALIAS} identity_openid --json |\n  jq -e --arg name {policy} {} >/dev/null",
+        "names=$(mc admin config get {ALIAS} identity_openid --json |\n  jq -re --arg name {policy} {}) &&\n  \
+         for name in $(printf %s \"$names\"); do\n    \
+         mc admin policy info {ALIAS} \"$name\" --json | jq -e --arg name \"$name\" {} >/dev/null || exit\n  done",
         command(facts.into_iter().flat_map(|(name, value)| ["--arg", name, value]).chain([CHECK_ROLE])),
+        command([&*format!("{READ_POLICY}\n  | {CHECK_POLICY}")]),
     );
 
     let issuers: Vec<_> = [issuer].into_iter().chain(caller.token_issuer).collect();
@@ -70,7 +80,8 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
         "{} &&\n  policy=$(mc admin policy info {ALIAS} {policy} --json |\n  jq -ce {} {}) &&\n  \
          [ -n \"$policy\" ] && {{ [ ${{#policy}} -le {POLICY_BYTES} ] || {}; }} &&\n  \
          {{ [ ${{#policy}} -lt {} ] || {} >&2; }} &&\n  \
-         printf %s \"$policy\" | mc admin policy create {ALIAS} {policy} /dev/stdin",
+         printf %s \"$policy\" | mc admin policy create {ALIAS} {policy} /dev/stdin &&\n  \
+         printf %s \"$grant\" | {}",
         store::set_grant(&[]),
         store::GRANT,
         command([
@@ -80,11 +91,12 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
             "--argjson",
             "denials",
             &json!(denials).to_string(),
-            ADD_STATEMENTS
+            &format!("{READ_POLICY}\n  | {ADD_STATEMENTS}"),
         ]),
         fail(&format!("the policy would be over {way_out}")),
         POLICY_BYTES / 5 * 4,
         command(["echo", &format!("warning: the policy is close to {way_out}")]),
+        store::say(caller, "."),
     );
 
     // MinIO takes the secret as a key that signs tokens, so nobody may know it. A shell's trace would show it.
@@ -100,7 +112,7 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
 
     let mut commands = vec![
         (
-            "Set ALIAS, and POLICY if the role has one already. Check that the role is this cluster's".into(),
+            "Set ALIAS, and POLICY if the role has one already. Check that the role is this cluster's, and that no role is open to all".into(),
             check,
         ),
         (format!("{}. Then add the ServiceAccount to the policy", store::HOW_TO_CHOOSE), allow),
