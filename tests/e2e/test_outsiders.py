@@ -605,3 +605,29 @@ def test_vault_is_not_written_over_when_a_read_fails(scenes, path):
     failing = f'case "$*" in read*auth/jwt/{path}*) echo "Code: 500" >&2; return 2;; write*) touch written;; esac'
     done = scene.server.shell(f'vault() {{ {failing}; command vault "$@"; }}\n{scene.script}', check=False)
     assert done.returncode and not (scene.server.folder / "written").exists()
+
+
+NAMESPACE_CLAIM, NAME_CLAIM = "/kubernetes.io/namespace", "/kubernetes.io/serviceaccount/name"
+
+
+@pytest.mark.parametrize(
+    ("name", "pins", "said"),
+    [
+        ("anyone", {"bound_claims": {"sub": "*"}}, "any namespace"),
+        ("literal", {"bound_subject": subject("shop-vault", "*")}, "bound_subject"),
+        ("elsewhere", {"bound_claims": {"sub": subject("ops", "app"), NAMESPACE_CLAIM: "ops"}}, NAMESPACE_CLAIM),
+        ("team", {"bound_claims": {"sub": subject("ops", "*")}}, None),
+        ("by-name", {"bound_claims": {NAMESPACE_CLAIM: "shop-vault", NAME_CLAIM: "app"}}, None),
+    ],
+)
+def test_a_vault_role_that_was_written_by_hand_gains_only_the_pod_or_is_left_alone(scenes, name, pins, said):
+    scene = scenes["vault"]
+    role = {"role_type": "jwt", "user_claim": "sub", "bound_audiences": ["other"], "bound_claims_type": "glob"} | pins
+    scene.server.shell(f"echo '{json.dumps(role)}' | vault write -address={scene.server.url} auth/jwt/role/{name} -")
+    done = scene.server.shell(scene.script_for(scene.first, name), check=False)
+    with pytest.raises(Denied):
+        scene.log_in(scene.token(scene.first, "neighbour"), role=name)
+    if said:
+        assert done.returncode and said in done.stderr
+    else:
+        assert done.returncode == 0 and scene.log_in(scene.token(scene.first, "app"), role=name)

@@ -13,11 +13,17 @@ const SERVICE: &str = "Vault";
 /// The life of a new role's tokens, renewals included. Vault's default is 32 days.
 pub const TOKEN_SECONDS: u32 = 3600;
 /// For jq. It adds the audience and the subject to a role, and stops where that would admit anyone else too.
-/// Vault resets the two types unless they are sent.
+/// Vault resets the two types unless they are sent. `$names` has the token's values of [`NAME_CLAIMS`].
 const ADMIT: &str = r#".data | ([.bound_subject, .bound_claims.sub] | map([.] | flatten - [null, ""]) - [[]]) as $pins
+  | [.bound_claims as $claims | $names | to_entries[] | .bound = ([$claims[.key] // empty] | flatten)] as $named
+  | [$named[] | select(.bound != [] and (.value as $ours | any(.bound[]; . == $ours or contains("*")) | not)).key] as $against
   | {role_type, bound_claims_type, bound_audiences: (.bound_audiences + [$aud] | unique)}
   + if .role_type != "jwt" then error("the role has the type \(.role_type), to which no pod can log in. Name another role")
-    elif $pins != [] and all($pins[]; any(. == $sub)) then {}
+    elif $against != [] then error("the role wants another value of the claim \($against[0]). Edit it by hand, or name another role")
+    elif .bound_subject // "" | contains("*") then error("the role has a pattern in bound_subject, where it matches nobody. Edit it by hand, or name another role")
+    elif .bound_claims_type == "glob" and any($pins[][]; contains("*") and (test("^system:serviceaccount:[^*]") | not))
+      then error("the role has a pattern for the subject that may match any namespace. Edit it by hand, or name another role")
+    elif ($pins != [] or all($named[]; .bound == [.value])) and all($pins[]; any(. == $sub)) then {}
     elif ($pins | length) == 1 then {bound_subject: "", bound_claims: (.bound_claims + {sub: ($pins[0] + [$sub])})}
     else error("the role pins no subject, or pins it twice. Edit it by hand, or name another role") end"#;
 
@@ -103,9 +109,22 @@ impl Login<'_> {
             &format!("token_ttl={TOKEN_SECONDS}"),
             &format!("token_max_ttl={TOKEN_SECONDS}"),
         ];
+        let names = json!({NAME_CLAIMS[0]: caller.namespace, NAME_CLAIMS[1]: caller.name}).to_string();
         let add = format!(
             "changed=$(printf %s \"$found\" | {}) &&\n    printf %s \"$changed\" | {}",
-            command(["jq", "--arg", "sub", &subject, "--arg", "aud", self.audience, ADMIT]),
+            command([
+                "jq",
+                "--arg",
+                "sub",
+                &subject,
+                "--arg",
+                "aud",
+                self.audience,
+                "--argjson",
+                "names",
+                &names,
+                ADMIT
+            ]),
             self.vault("write", &[&role, "-"]),
         );
         Ok(vec![
