@@ -52,14 +52,12 @@ impl Coverage<'_> {
         undecided: &mut Vec<String>,
     ) -> bool {
         let context = inventory.survey.context(caller.namespace, caller.name);
-        let Self::Vouched(patterns) = self else {
-            warnings.extend(allow::warning(identity, context).map(|warning| inventory.about(warning)));
-            return true;
-        };
+        let patterns = if let Self::Vouched(patterns) = self { patterns } else { &[] };
         let (names, _) = context.with_sources(|sources| {
             Vec::from_iter(allow::unvouched(identity, sources, patterns).into_iter().map(|named| named.name))
         });
-        if names.is_empty() {
+        if names.is_empty() || matches!(self, Self::All) {
+            warnings.extend(allow::warning(identity, context).map(|warning| inventory.about(warning)));
             return true;
         }
         let asked = format!("{} for {}", identity.provider(), names.join(" and "));

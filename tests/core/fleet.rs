@@ -383,14 +383,14 @@ fn allow_leaves_out_and_names_what_it_does_not_match() {
 }
 
 #[test]
-fn a_role_that_is_not_allowed_is_listed_and_marked_and_gets_a_rule_only_by_name_or_from_a_file() {
+fn a_role_that_is_not_allowed_is_listed_and_marked_and_gets_a_rule_only_with_a_warning() {
     let config = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&config, "allow: []").unwrap();
     let run = |words: &[&str]| {
         let flags = ["-f", "-", "--issuer", ISSUER, "--config", config.path().to_str().unwrap()];
         podvisa(&[words, &flags].concat(), account("app", json!({ROLE: arn("admin")})))
     };
-    for words in [&["identities"][..], &["trust"], &["trust", "shop/app"]] {
+    for words in [&["identities"][..], &["trust"], &["trust", "shop/app"], &["trust", "--allow=*"]] {
         let done = run(words);
         assert_has(&done.out, &arn("admin"));
         assert_has(&done.err, "allow in podvisa's config gives the namespace shop nothing of aws");
