@@ -61,8 +61,8 @@ pub fn rule(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Rul
     let facts = [("audience", &*aws.audience), ("url", &url), ("token_issuer", token_issuer)];
     let check = format!(
         "names=$(mc admin config get {ALIAS} identity_openid --json |\n  jq -re --arg name {policy} {}) &&\n  \
-         for name in $(printf %s \"$names\"); do\n    \
-         mc admin policy info {ALIAS} \"$name\" --json | jq -e --arg name \"$name\" {} >/dev/null || exit\n  done",
+         (for name in $(printf %s \"$names\"); do\n    \
+         mc admin policy info {ALIAS} \"$name\" --json | jq -e --arg name \"$name\" {} >/dev/null || exit\n  done)",
         command(facts.into_iter().flat_map(|(name, value)| ["--arg", name, value]).chain([CHECK_ROLE])),
         command([&*format!("{READ_POLICY}\n  | {CHECK_POLICY}")]),
     );
