@@ -16,10 +16,13 @@ wait_for() {
   done
 }
 
+# Below the ports that Linux gives to outgoing connections, one of which could take it before the server starts.
 free_ports() {
-  python3 -c 'import socket, sys
-held = [socket.create_server(("127.0.0.1", 0)) for _ in range(int(sys.argv[1]))]
-print(*(each.getsockname()[1] for each in held))' "$1"
+  python3 -c 'import itertools, random, socket, sys
+def is_free(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+print(*itertools.islice(filter(is_free, random.sample(range(25000, 30000), 5000)), int(sys.argv[1])))' "$1"
 }
 
 # Field 22 of /proc/PID/stat, empty for a dead process. Tells a reused pid from ours.

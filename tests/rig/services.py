@@ -3,9 +3,9 @@
 import base64
 import functools
 import hashlib
+import itertools
 import json
 import os
-import socket
 import ssl
 import subprocess
 import threading
@@ -19,11 +19,8 @@ from . import BINARY, CACHE, ROLE, pki, run, until
 BIN = CACHE / "services/bin"
 BUCKET = "uploads"
 AUDIENCE = "eks.amazonaws.com/audience"
-
-
-def free_port(address):
-    with socket.create_server((address, 0)) as probe:
-        return probe.getsockname()[1]
+# The tests have a network of their own, and no outgoing connection gets one of these. Vault also takes the next port.
+PORTS = itertools.count(20000, 2)
 
 
 @contextmanager
@@ -56,7 +53,7 @@ class Server:
     def __init__(self, cluster, folder, ca, address="127.0.0.1"):
         self.cluster, self.folder, self.ca, self.address = cluster, folder / type(self).__name__, ca, address
         self.certificate, self.key = pki.issue(ca, self.folder, address)
-        self.port, self.process = free_port(address), None
+        self.port, self.process = next(PORTS), None
         self.url = f"{self.scheme}://{address}:{self.port}"
         path = f"{BINARY.parent}:{os.environ['PATH']}:{BIN}"
         self.env = {**cluster.env, "PATH": path, "HOME": str(self.folder), "SSL_CERT_FILE": str(ca), "BUCKET": BUCKET}
@@ -133,7 +130,7 @@ class Seaweed(Server):
             # It remembers the addresses of its parts.
             parts = ["master.port", "volume.port", "filer.port"]
             names = [*parts, *(f"{part}.grpc" for part in [*parts, "s3.port"])]
-            self.ports = {name: free_port(self.address) for name in names}
+            self.ports = {name: next(PORTS) for name in names}
         flags = [f"-ip={self.address}", f"-s3.port={self.port}", "-s3.port.iceberg=0"]
         flags += [f"-{name}={port}" for name, port in self.ports.items()]
         flags += ["-dir=data", "-master.volumeSizeLimitMB=16", "-volume.max=50", "-master.raftHashicorp"]
@@ -165,7 +162,7 @@ class Vault(Server):
         listener |= {"tls_cert_file": str(self.certificate), "tls_key_file": str(self.key)}
         (self.folder / "config.json").write_text(json.dumps({"listener": {"tcp": listener}}))
         self.env |= {"VAULT_TOKEN": "root", "VAULT_CACERT": str(self.ca)}
-        dev = ["-dev", "-dev-root-token-id=root", f"-dev-listen-address=127.0.0.1:{free_port('127.0.0.1')}"]
+        dev = ["-dev", "-dev-root-token-id=root", f"-dev-listen-address=127.0.0.1:{next(PORTS)}"]
         self.launch("/v1/sys/health", BIN / "vault", "server", *dev, "-config=config.json")
         # What a role may do is the operator's own choice, and no part of trust.
         allow = 'path "secret/data/app" { capabilities = ["read"] }'
