@@ -613,7 +613,8 @@ NAMESPACE_CLAIM, NAME_CLAIM = "/kubernetes.io/namespace", "/kubernetes.io/servic
 @pytest.mark.parametrize(
     ("name", "pins", "said"),
     [
-        ("anyone", {"bound_claims": {"sub": "*"}}, "any namespace"),
+        ("anyone", {"bound_claims": {"sub": "*"}}, "any ServiceAccount"),
+        ("all", {"bound_claims": {"sub": subject("*", "*")}}, "any ServiceAccount"),
         ("literal", {"bound_subject": subject("shop-vault", "*")}, "bound_subject"),
         ("elsewhere", {"bound_claims": {"sub": subject("ops", "app"), NAMESPACE_CLAIM: "ops"}}, NAMESPACE_CLAIM),
         ("team", {"bound_claims": {"sub": subject("ops", "*")}}, None),

@@ -21,8 +21,9 @@ const ADMIT: &str = r#".data | ([.bound_subject, .bound_claims.sub] | map([.] | 
   + if .role_type != "jwt" then error("the role has the type \(.role_type), to which no pod can log in. Name another role")
     elif $against != [] then error("the role wants another value of the claim \($against[0]). Edit it by hand, or name another role")
     elif .bound_subject // "" | contains("*") then error("the role has a pattern in bound_subject, where it matches nobody. Edit it by hand, or name another role")
-    elif .bound_claims_type == "glob" and any($pins[][]; contains("*") and (test("^system:serviceaccount:[^*]") | not))
-      then error("the role has a pattern for the subject that may match any namespace. Edit it by hand, or name another role")
+    elif .bound_claims_type == "glob" and any($pins[][]; (split("*") | map(gsub("\\W"; ".")) | join(".*")) as $pattern
+        | "system:serviceaccount:any-namespace:any-name" | test("^\($pattern)$"))
+      then error("the role has a pattern that matches any ServiceAccount. Edit it by hand, or name another role")
     elif ($pins != [] or all($named[]; .bound == [.value])) and all($pins[]; any(. == $sub)) then {}
     elif ($pins | length) == 1 then {bound_subject: "", bound_claims: (.bound_claims + {sub: ($pins[0] + [$sub])})}
     else error("the role pins no subject, or pins it twice. Edit it by hand, or name another role") end"#;
