@@ -3,9 +3,9 @@
 import base64
 import functools
 import hashlib
-import itertools
 import json
 import os
+import random
 import ssl
 import subprocess
 import threading
@@ -20,7 +20,8 @@ BIN = CACHE / "services/bin"
 BUCKET = "uploads"
 AUDIENCE = "eks.amazonaws.com/audience"
 # The tests have a network of their own, and no outgoing connection gets one of these. Vault also takes the next port.
-PORTS = itertools.count(20000, 2)
+# SeaweedFS names sockets in /tmp after its ports, so runs that go side by side must not take the same ones.
+PORTS = iter(random.sample(range(17000, 25000, 2), 4000))
 
 
 @contextmanager
