@@ -157,7 +157,10 @@ def test_install_outage_upgrade_rollback_and_uninstall(cluster, release):
     assert env_of(cluster.create(namespace, copy, dry_run=True).must())["AWS_ROLE_ARN"] == arn("new")
 
     release.stop()
+    # The API server loads policies once a second, so the three can come into force at different times.
     until(lambda: refused(cluster, namespace, pod()))
+    until(lambda: warned(cluster, "kube-system", pod(hostNetwork=True)))
+    until(lambda: not cluster.create(namespace, copy, dry_run=True).ok)
     assert "kubectl -n podvisa get pods" in cluster.create(namespace, pod()).message
     assert "copied-pods-need-a-new-review" in cluster.create(namespace, copy, dry_run=True).message
     # As from an earlier `podvisa inject`: the old record, and no label.
