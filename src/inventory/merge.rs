@@ -52,12 +52,19 @@ impl Coverage<'_> {
         undecided: &mut Vec<String>,
     ) -> bool {
         let context = inventory.survey.context(caller.namespace, caller.name);
-        let patterns = if let Self::Vouched(patterns) = self { patterns } else { &[] };
+        let refusal = || allow::warning(identity, context).map(|warning| inventory.about(warning));
+        let Self::Vouched(patterns) = self else {
+            warnings.extend(refusal());
+            return true;
+        };
         let (names, _) = context.with_sources(|sources| {
             Vec::from_iter(allow::unvouched(identity, sources, patterns).into_iter().map(|named| named.name))
         });
-        if names.is_empty() || matches!(self, Self::All) {
-            warnings.extend(allow::warning(identity, context).map(|warning| inventory.about(warning)));
+        if names.is_empty() {
+            // Only these patterns can vouch for more than the config allows.
+            if !patterns.is_empty() {
+                warnings.extend(refusal());
+            }
             return true;
         }
         let asked = format!("{} for {}", identity.provider(), names.join(" and "));
