@@ -31,8 +31,7 @@ fn permission(aws: &AwsIdentity, hop: &Hop) -> Value {
 
 fn commands(aws: &AwsIdentity, hop: &Hop) -> [(String, String); 2] {
     let (name, policy) = (hop.role.name(), format!("podvisa-assume-{:.12}", sha256(&hop.role)));
-    let (first, further) =
-        (aws.role().map_or_else(RoleWords::from_variable, RoleWords::of), RoleWords::of(&hop.role));
+    let (first, further) = (RoleWords::first(aws), RoleWords::of(&hop.role));
     let allow = first.in_its_account(aws, first.put_permission(&policy, &permission(aws, hop)));
     let add =
         if aws.role().is_some() { RoleWords::add_statement } else { RoleWords::add_statement_for_variable };

@@ -68,9 +68,10 @@ impl RoleWords {
         Self { name: command([role.name()]), arn: command([&**role]) }
     }
 
-    /// For Pod Identity. A command stops while the variable is not set.
-    pub fn from_variable() -> Self {
-        Self { name: r#""${ROLE_ARN##*/}""#.into(), arn: ANY_ROLE.into() }
+    /// The identity's first role. For Pod Identity it is in a variable, and a command stops while that is not set.
+    pub fn first(aws: &AwsIdentity) -> Self {
+        aws.role()
+            .map_or_else(|| Self { name: r#""${ROLE_ARN##*/}""#.into(), arn: ANY_ROLE.into() }, Self::of)
     }
 
     /// Where the identity's roles are in several accounts, each run of the script skips the others' commands.
@@ -154,20 +155,17 @@ fn then_associate((what, first): (String, String), role: &str, caller: Caller<'_
 
 /// The commands that add the caller to the role's policy, whatever that holds now.
 pub fn admit(aws: &AwsIdentity, caller: Caller<'_>) -> Result<Vec<(String, String)>, NoIssuer> {
-    let statement = statement(aws, caller)?;
+    let add = RoleWords::first(aws).add_statement(&statement(aws, caller)?);
     let what = "the ServiceAccount to those that the role trusts";
     Ok(match aws.role() {
-        Some(role) => vec![(format!("Add {what}"), RoleWords::of(role).add_statement(&statement))],
-        None => {
-            let add = RoleWords::from_variable().add_statement(&statement);
-            vec![then_associate((format!("Set ROLE_ARN, and add {what}"), add), ANY_ROLE, caller)]
-        }
+        Some(_) => vec![(format!("Add {what}"), add)],
+        None => vec![then_associate((format!("Set ROLE_ARN, and add {what}"), add), ANY_ROLE, caller)],
     })
 }
 
 pub fn rule(aws: &AwsIdentity, caller: Caller<'_>) -> Result<Rule, NoIssuer> {
     let policy = json!({"Version": "2012-10-17", "Statement": [statement(aws, caller)?]});
-    let words = aws.role().map_or_else(RoleWords::from_variable, RoleWords::of);
+    let words = RoleWords::first(aws);
     let in_account = |(what, command)| (what, words.in_its_account(aws, command));
     let mut commands: Vec<_> = admit(aws, caller)?.into_iter().map(in_account).collect();
     let Some(role) = aws.role() else { return Ok(Rule { fields: json!({"trustPolicy": policy}), commands }) };
