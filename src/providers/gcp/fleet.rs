@@ -4,7 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Gcp, audit, identity::GcpIdentity, request, trust};
+use super::{
+    Gcp, audit,
+    identity::GcpIdentity,
+    request,
+    trust::{self, UNKNOWN_NUMBER},
+};
 use crate::{
     decision::{
         identity::Identity,
@@ -16,7 +21,6 @@ use crate::{
 };
 
 const ROLE: &str = "roles/iam.workloadIdentityUser";
-const UNKNOWN_NUMBER: &str = "FLEET_PROJECT_NUMBER";
 const NO_NUMBER: &str = "podvisa's config lacks gcp.projectNumber";
 const MEMBERS: Limit = Limit { most: 1500, unit: "members", advice: "Split the Google account" };
 

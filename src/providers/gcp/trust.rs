@@ -13,7 +13,7 @@ const NO_CONDITION: &str = "--condition=None";
 const ANY_ROLE: &str = r#""${ROLE:?set it to the role to grant}""#;
 const ANY_PROJECT: &str = r#""${PROJECT_ID:?set it to the ID of the project}""#;
 const ANY_HOST: &str = r#""${FLEET_PROJECT_ID:?set it to the ID of the project that hosts the fleet}""#;
-const UNKNOWN_NUMBER: &str = "FLEET_PROJECT_NUMBER";
+pub const UNKNOWN_NUMBER: &str = "FLEET_PROJECT_NUMBER";
 
 struct Members {
     pool: String,
