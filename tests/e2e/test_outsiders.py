@@ -96,6 +96,12 @@ class StoreScene(Scene):
     def s3(self, name):
         return self.s3_with(self.session(self.token(self.first, name), self.role(name, self.audience)))
 
+    def mc(self, name, words):
+        """Runs mc with the ServiceAccount's session under the alias `pod`."""
+        session = self.session(self.token(self.first, name), self.role(name, self.audience))
+        host = self.server.url.replace("//", f"//{':'.join(session)}@")
+        return self.server.shell(f"mc {words}", check=False, MC_HOST_pod=host)
+
     def read(self, token, by_second_clusters_role=False):
         role = self.role("theirs", self.other_audience) if by_second_clusters_role else self.role("app", self.audience)
         with s3_refusals():
@@ -219,9 +225,7 @@ def the_pod_sets_a_bucket_policy_with_a_prefix_in_the_query(scene):
 
 
 def the_pod_makes_a_key_that_never_expires(scene):
-    session = scene.session(scene.token(scene.first, "app"), minio_role(scene.audience))
-    host = scene.server.url.replace("//", f"//{':'.join(session)}@")
-    done = scene.server.shell("mc admin accesskey create pod", check=False, MC_HOST_pod=host)
+    done = scene.mc("app", "admin accesskey create pod")
     if "Access Denied" in done.stderr:
         raise Denied
     assert done.returncode == 0, done.stderr
@@ -417,10 +421,15 @@ def has_role(scene, audience):
     return minio_role(audience) in scene.server.shell("mc idp openid list store --json", check=False).stdout
 
 
-def restart_minio(scene, command, is_done):
-    scene.server.paste(f"{command} && mc admin service restart store --json")
+def wait_for_restart(scene, audience):
     time.sleep(1)
-    until(is_done, 60)
+    until(lambda: has_role(scene, audience), 60)
+
+
+def restart_minio(scene, command, audience):
+    """Runs the command, and waits until MinIO is back with the audience's role."""
+    scene.server.paste(f"{command} && mc admin service restart store --json")
+    wait_for_restart(scene, audience)
 
 
 ISSUER = {"jwt:iss": "https://oidc.example.com"}
@@ -448,7 +457,7 @@ def test_a_cluster_is_not_registered_in_minio_while_its_pods_could_take_another_
     upload_policy(scene, "staff", {})
     settings = f"config_url={scene.second.issuer}/.well-known/openid-configuration client_secret={'x' * 32}"
     add = f"mc idp openid add store people {settings} client_id=people role_policy=staff"
-    restart_minio(scene, add, lambda: has_role(scene, "people"))
+    restart_minio(scene, add, "people")
 
     def a_stranger_reads():
         session = scene.session(scene.token(scene.first, "neighbour", "people"), minio_role("people"))
@@ -466,7 +475,7 @@ def test_a_cluster_is_not_registered_in_minio_while_its_pods_could_take_another_
         with pytest.raises(Denied):
             a_stranger_reads()
     finally:
-        restart_minio(scene, "mc idp openid remove store people", lambda: has_role(scene, scene.audience))
+        restart_minio(scene, "mc idp openid remove store people", scene.audience)
 
 
 @pytest.mark.parametrize(("flag", "is_kept"), [("--with-versioning", False), ("--with-lock", True)])
@@ -474,9 +483,7 @@ def test_only_object_locking_keeps_a_writer_from_purging_versions_in_minio(scene
     scene, name = scenes["minio"], flag.removeprefix("--")
     scene.server.shell(f"mc mb {flag} store/{name} && echo text | mc pipe store/{name}/file")
     scene.server.shell(scene.script_for(scene.first, name), BUCKET=name)
-    session = scene.session(scene.token(scene.first, name), minio_role(scene.audience))
-    host = scene.server.url.replace("//", f"//{':'.join(session)}@")
-    scene.server.shell(f"mc rm --force --purge pod/{name}/file", check=False, MC_HOST_pod=host)
+    scene.mc(name, f"rm --force --purge pod/{name}/file")
     assert ("file" in scene.server.shell(f"mc ls --versions store/{name}").stdout) == is_kept
 
 
@@ -535,14 +542,8 @@ def test_the_changelogs_commands_mend_what_the_last_release_set_up(scenes):
     settings = (
         f"config_url={scene.first.issuer}/.well-known/openid-configuration client_id=earlier client_secret=unused"
     )
-    scene.server.paste(
-        f"echo '{policy}' | mc admin policy create store podvisa-old /dev/stdin && "
-        f"mc idp openid add store podvisa-old {settings} role_policy=podvisa-old && mc admin service restart store --json"
-    )
-
-    def wait_for_restart():
-        time.sleep(1)
-        until(lambda: role in scene.server.shell("mc idp openid list store --json", check=False).stdout, 60)
+    scene.server.shell(f"echo '{policy}' | mc admin policy create store podvisa-old /dev/stdin")
+    restart_minio(scene, f"mc idp openid add store podvisa-old {settings} role_policy=podvisa-old", "earlier")
 
     def can(token, operation="get_object", **arguments):
         try:
@@ -558,14 +559,13 @@ def test_the_changelogs_commands_mend_what_the_last_release_set_up(scenes):
         readers = [can(token, Key="file") for token in [own, forged, scene.token(scene.second, "app", "earlier")]]
         return [*readers, can(own, "get_bucket_versioning")]
 
-    wait_for_restart()
     assert who_can() == [True, True, True, True]
     script = scene.script_for(scene.first, "later", "earlier")
     done = scene.server.shell(script, check=False, POLICY="podvisa-old")
     assert done.returncode and "CHANGELOG.md" in done.stderr
     secret, narrow, *_ = re.findall(r"^ *```sh\n(.*?)^ *```$", (ROOT / "CHANGELOG.md").read_text(), re.M | re.S)
     scene.server.paste(secret)
-    wait_for_restart()
+    wait_for_restart(scene, "earlier")
     scene.server.paste(narrow, POLICY="podvisa-old")
     assert who_can() == [True, False, False, False]
     assert not can(scene.token(scene.first, "app", "earlier"), "delete_object", Key="none", VersionId="null")
@@ -573,9 +573,7 @@ def test_the_changelogs_commands_mend_what_the_last_release_set_up(scenes):
 
     # What ends the sessions that were made before.
     session = scene.s3_with(scene.session(scene.token(scene.first, "app", "earlier"), role))
-    scene.server.paste("mc idp openid remove store podvisa-old && mc admin service restart store --json")
-    role = minio_role(scene.audience)
-    wait_for_restart()
+    restart_minio(scene, "mc idp openid remove store podvisa-old", scene.audience)
     with pytest.raises(ClientError):
         session.get_object(Bucket=BUCKET, Key="file")
 
