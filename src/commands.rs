@@ -21,7 +21,7 @@ use std::{io::Write, process::ExitCode};
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
-use crate::{config::Reader, providers::definition::Kind};
+use crate::{config::Reader, providers::Definition};
 
 /// Signs Kubernetes pods in to AWS, Google Cloud, Azure and other services, with no stored secret
 #[derive(Debug, Parser)]
@@ -77,17 +77,20 @@ fn extend(command: clap::Command, add_flags: impl FnOnce(clap::Command) -> clap:
     add_flags(command).about(about)
 }
 
-pub fn definition(kinds: &[Kind]) -> clap::Command {
-    let with_flags = |command: clap::Command, kind: &Kind| {
-        let endpoint = |(flag, help): &(&'static str, &'static str)| {
-            clap::Arg::new(flag).long(flag).help(help).value_name("URL")
+pub fn command_line(definitions: &[Definition]) -> clap::Command {
+    let with_flags =
+        |command: clap::Command, definition: &Definition| {
+            let endpoint = |(flag, help): &(&'static str, &'static str)| {
+                clap::Arg::new(flag).long(flag).help(help).value_name("URL")
+            };
+            let add = |command: clap::Command, (name, add): &(&str, _)| {
+                command.mut_subcommand(name, |it| extend(it, *add))
+            };
+            definition.flags.iter().fold(command, add).mut_subcommand("doctor", |doctor| {
+                doctor.args(definition.endpoint_flags.iter().map(endpoint))
+            })
         };
-        command
-            .mut_subcommand("serve", |serve| extend(serve, kind.add_serve_flags))
-            .mut_subcommand("metadata", |metadata| extend(metadata, kind.add_sidecar_flags))
-            .mut_subcommand("doctor", |doctor| doctor.args(kind.endpoint_flags.iter().map(endpoint)))
-    };
-    kinds.iter().fold(
+    definitions.iter().fold(
         Command::command()
             .mut_subcommand("serve", |serve| extend(serve, serve::compatibility::add_idle_flags)),
         with_flags,
@@ -95,8 +98,8 @@ pub fn definition(kinds: &[Kind]) -> clap::Command {
 }
 
 /// Runs the command line with these providers.
-pub fn main(kinds: &[Kind]) -> ExitCode {
-    let matches = definition(kinds).get_matches();
+pub fn main(definitions: &[Definition]) -> ExitCode {
+    let matches = command_line(definitions).get_matches();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let flags = matches.subcommand().map_or(&matches, |(_, flags)| flags);
     let failure = match command {
@@ -104,7 +107,7 @@ pub fn main(kinds: &[Kind]) -> ExitCode {
         Command::Secrets(_) => secrets::FAILURE.into(),
         _ => ExitCode::FAILURE,
     };
-    match run(command, &Reader { kinds: kinds.into(), flags: None }, flags) {
+    match run(command, &Reader { definitions: definitions.into(), flags: None }, flags) {
         Ok(code) => code,
         // Such as `podvisa inject … | head`.
         Err(error)
@@ -137,7 +140,7 @@ fn run(command: Command, reader: &Reader, flags: &ArgMatches) -> anyhow::Result<
         Command::Revoke(args) => runtime.block_on(revoke::run(args, reader))?,
         Command::Whoami(args) => code = runtime.block_on(whoami::run(&args, reader))?,
         Command::Issuer(command) => runtime.block_on(issuer::run(&command))?,
-        Command::Metadata(args) => runtime.block_on(metadata::run(&args, &reader.kinds, flags))?,
+        Command::Metadata(args) => runtime.block_on(metadata::run(&args, &reader.definitions, flags))?,
         Command::Serve(args) => {
             runtime.block_on(serve::run(*args, Reader { flags: Some(flags.clone()), ..reader.clone() }))?
         }
@@ -145,7 +148,7 @@ fn run(command: Command, reader: &Reader, flags: &ArgMatches) -> anyhow::Result<
         Command::Schema => writeln!(std::io::stdout(), "{:#}", reader.schema()?)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut definition(&reader.kinds), "podvisa", &mut script);
+            clap_complete::generate(shell, &mut command_line(&reader.definitions), "podvisa", &mut script);
             std::io::stdout().write_all(&script)?;
         }
     }

@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use clap::ArgMatches;
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use crate::{
     decision::{
@@ -23,7 +24,9 @@ use crate::{
         sidecar,
         values::{Seconds, or_default},
     },
-    providers::{BUILT_IN, Input, Principal, Provider, credentials::Catalog, definition::Kind},
+    providers::{
+        BUILT_IN, Definition, Input, Principal, Provider, credentials::Catalog, definition::Surroundings,
+    },
     text::yaml::{self, Error},
 };
 
@@ -113,14 +116,14 @@ pub struct Config {
 /// Reads configs for one list of providers.
 #[derive(Debug, Clone)]
 pub struct Reader {
-    pub kinds: Vec<Kind>,
+    pub definitions: Vec<Definition>,
     /// Of `podvisa serve`. They beat the file.
     pub flags: Option<ArgMatches>,
 }
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { kinds: BUILT_IN.into(), flags: None }
+        Self { definitions: BUILT_IN.into(), flags: None }
     }
 }
 
@@ -135,7 +138,8 @@ fn rules(providers: &[Arc<dyn Provider>], bindings: Vec<Binding>, sidecar: sidec
 impl Reader {
     pub fn parse(&self, text: &str) -> Result<Config, Error> {
         yaml::check_config_size(text)?;
-        let known: Vec<_> = self.kinds.iter().map(|kind| kind.section).chain(Shared::KEYS).collect();
+        let known: Vec<_> =
+            self.definitions.iter().map(|definition| definition.section).chain(Shared::KEYS).collect();
         let keys = yaml::read::<Option<BTreeMap<String, IgnoredAny>>>(text)?.unwrap_or_default();
         if let Some(key) = keys.keys().find(|key| CHART_VALUES.contains(&key.as_str())) {
             let why = "is one of the chart's values. podvisa's config is only what they have under config, \
@@ -170,10 +174,12 @@ impl Reader {
             return Err(Error::at(text, &path, "has a request above its limit".into()));
         }
         let mut providers: Vec<Arc<dyn Provider>> = Vec::new();
-        for kind in &self.kinds {
-            for provider in (kind.read)(text, self.flags.as_ref(), &providers)? {
+        for definition in &self.definitions {
+            for provider in
+                (definition.read)(text, Surroundings { flags: self.flags.as_ref(), earlier: &providers })?
+            {
                 if providers.iter().any(|other| other.name() == provider.name()) {
-                    let path = [kind.section.into(), provider.name().into()];
+                    let path = [definition.section.into(), provider.name().into()];
                     return Err(Error::at(
                         text,
                         &path,
@@ -214,6 +220,11 @@ impl Config {
 
     pub fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         self.provider(identity.provider())?.principal(identity)
+    }
+
+    /// The providers in whose format a cloud's rule is. Two declarations of Vault have the same.
+    pub fn readers_of(&self, document: &Value) -> impl Iterator<Item = &dyn Provider> {
+        self.providers().filter(|provider| provider.recognizes(document))
     }
 
     pub fn credentials(&self) -> Catalog {

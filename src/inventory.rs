@@ -14,6 +14,7 @@ use crate::{
         self, Refusal,
         finding::{Finding, Kind},
         identity::Identities,
+        lint,
     },
     manifests::Survey,
     trust::{Caller, ClusterFlags},
@@ -80,9 +81,7 @@ impl Inventory {
 
     /// The ServiceAccount's requests that podvisa leaves to others, by provider. GKE or AKS may serve them.
     pub fn unserved(&self, caller: Caller<'_>) -> impl Iterator<Item = (String, String)> {
-        let account = self.survey.context(caller.namespace, caller.name).account;
-        let findings: Vec<_> =
-            self.survey.config.providers().filter_map(|provider| provider.unserved(account)).collect();
+        let findings = Vec::from_iter(lint::unserved(self.survey.context(caller.namespace, caller.name)));
         findings.into_iter().filter_map(|Finding { kind, message, .. }| match kind {
             Kind::NotServed { provider, .. } => Some((provider, message)),
             _ => None,

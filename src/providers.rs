@@ -23,7 +23,6 @@ use std::{any::Any, path::PathBuf, sync::Arc};
 use checks::{Checks, Platform};
 use credentials::CredentialKind;
 pub use definition::Definition;
-use definition::Kind;
 use recovery::{Recovered, Served};
 use relaying::{Protocol, Relaying};
 
@@ -40,22 +39,13 @@ use crate::{
     trust::{RuleFormat, Trust},
 };
 
-pub const BUILT_IN: &[Kind] = &[
-    Kind::of::<aws::Settings>(),
-    Kind::of::<gcp::Settings>(),
-    Kind::of::<azure::Settings>(),
-    Kind::of::<declared::Settings>(),
-    Kind::of::<relays::Settings>(),
-];
+pub const BUILT_IN: &[Definition] =
+    &[aws::DEFINITION, gcp::DEFINITION, azure::DEFINITION, declared::DEFINITION, relays::DEFINITION];
 
 /// A provider under one config. It never changes, and is replaced when the config or an input does.
-pub trait Provider: Injector {
+pub trait Provider: Injector + RuleFormat {
     /// An identity that this provider resolved, as its token service sees it. Use [`downcast`].
     fn principal<'a>(&self, _identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
-        None
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
         None
     }
 
@@ -75,9 +65,9 @@ pub trait Provider: Injector {
         None
     }
 
-    /// Where the request stands, if that is not simply where the nearest main key does.
-    fn origin(&self, _sources: &Sources<'_>) -> Option<Origin> {
-        None
+    /// The nearest place that asks for the identity.
+    fn origin(&self, sources: &Sources<'_>) -> Option<Origin> {
+        Some(sources.nearest(self.names().main_keys())?.origin)
     }
 
     /// The config and the annotations that would give a pod what it got, for a user who may not read the real ones.

@@ -12,19 +12,20 @@ use anyhow::Context;
 use axum::{Router, routing::get};
 pub use relays::Relays;
 
-use crate::{providers::definition::Kind, signin::sidecar::Shared};
+use crate::{providers::Definition, signin::sidecar::Shared};
 
 pub const PROBE_PATH: &str = "/podvisa-is-ready";
 pub const PROBE_REPLY: &str = "podvisa is ready";
 
 /// All that it answers on its own port. Each relay has another.
 pub fn router(
-    kinds: &[Kind],
+    definitions: &[Definition],
     flags: &clap::ArgMatches,
     shared: &Shared,
     relays: &Relays,
 ) -> anyhow::Result<Router> {
-    let parts = kinds.iter().filter_map(|kind| (kind.sidecar_routes)(flags, shared).transpose());
+    let parts =
+        definitions.iter().filter_map(|definition| (definition.sidecar_routes)(flags, shared).transpose());
     let router =
         parts.collect::<Result<Vec<_>, _>>()?.into_iter().chain(relays.routes()).reduce(Router::merge);
     let router = router.context("there is nothing to serve: pass a provider's token file. See --help")?;

@@ -11,23 +11,32 @@ use rule::{Member, Rule, Warnings};
 use serde_json::Value;
 use shell::UnsafeWord;
 pub use shell::{ClusterFlags, Step, command, script};
-use verdict::Reading;
 pub use verdict::{Verdict, difference};
 
-use crate::{decision::identity::Identity, k8s::issuer};
+use crate::{decision::identity::Identity, k8s::issuer, trust::verdict::Readings};
 
 /// How a provider's rules are written and read.
 pub trait RuleFormat {
     /// One rule for each target, in a stable order. Members may come from clusters with other configs.
-    fn merge(&self, members: &[Member<'_>], warnings: &mut Warnings) -> Result<Vec<Rule>, NoIssuer>;
+    fn merge(&self, members: &[Member<'_>], warnings: &mut Warnings) -> Result<Vec<Rule>, NoIssuer> {
+        warnings.extend(
+            members
+                .first()
+                .map(|it| format!("podvisa does not know the rules of {}", it.identity.provider())),
+        );
+        Ok(Vec::new())
+    }
 
     /// Whether a document that was passed as `--rule` has this format.
-    fn recognizes(&self, document: &Value) -> bool;
+    fn recognizes(&self, _document: &Value) -> bool {
+        false
+    }
 
     /// Whom the rules in such a document admit from the cluster with this issuer.
     /// Every cluster gets the same rules in the same order.
-    fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>)
-    -> Result<Vec<Reading<'a>>, NoIssuer>;
+    fn read<'a>(&'a self, _: &'a Value, _issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
+        Ok(Vec::new())
+    }
 
     /// For an identity that only a running pod still has, if no rule that could be passed would lead to it.
     fn revoke_earlier(&self, _who: &str) -> Option<Revocation> {

@@ -16,7 +16,7 @@ use crate::{
     k8s::issuer::SUBJECT_PREFIX,
     trust::{
         Caller, NoIssuer, Verdict,
-        verdict::{Access, AccessOf, Clause, IdentityTest, Reading, Subjects},
+        verdict::{Access, AccessOf, Clause, IdentityTest, Subjects},
     },
 };
 
@@ -108,7 +108,8 @@ pub fn audit<'a>(inventories: &'a [Inventory], documents: &'a [(String, Value)])
     for (file, document) in documents {
         let (first, mut is_known) = (rules.len(), false);
         for index in &indexes {
-            let Some((provider, readings)) = read(index.inventory, document)? else { continue };
+            let Some(reader) = index.inventory.survey.config.readers_of(document).next() else { continue };
+            let (provider, readings) = (reader.name(), reader.read(document, index.inventory.issuer())?);
             is_known = true;
             for (at, reading) in readings.into_iter().enumerate() {
                 if rules.len() == first + at {
@@ -132,7 +133,8 @@ pub fn audit<'a>(inventories: &'a [Inventory], documents: &'a [(String, Value)])
             }
         }
         let lacking = inventories.iter().filter(|it| it.unread_config.is_some());
-        let mut lacking = lacking.filter(|it| matches!(read(it, document), Ok(None))).peekable();
+        let mut lacking =
+            lacking.filter(|it| it.survey.config.readers_of(document).next().is_none()).peekable();
         if lacking.peek().is_some() {
             let doubts =
                 lacking.map(|it| it.about("it may be a rule of a provider that only the config declares"));
@@ -149,18 +151,6 @@ pub fn audit<'a>(inventories: &'a [Inventory], documents: &'a [(String, Value)])
     let (unrelated, rules): (Vec<_>, _) = rules.into_iter().partition(is_unrelated);
     let unrelated = unrelated.into_iter().map(|rule| rule.rule).collect();
     Ok(Audit { rules, unrelated, not_admitted, not_judged: identities::not_judged(inventories) })
-}
-
-fn read<'a>(
-    inventory: &'a Inventory,
-    document: &'a Value,
-) -> Result<Option<(&'a str, Vec<Reading<'a>>)>, NoIssuer> {
-    let Some((provider, format)) = inventory.survey.config.providers().find_map(|provider| {
-        Some((provider.name(), provider.rule_format().filter(|format| format.recognizes(document))?))
-    }) else {
-        return Ok(None);
-    };
-    Ok(Some((provider, format.read(document, inventory.issuer())?)))
 }
 
 impl Audited<'_> {

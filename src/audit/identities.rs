@@ -8,7 +8,7 @@ use crate::{
     decision::{
         self, allow,
         identity::{Identities, Identity},
-        sources::{Origin, Sources},
+        sources::Origin,
     },
     inventory::{
         Inventory,
@@ -109,7 +109,7 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
         let targets = targets(inventory, identity);
         let count = counts.as_mut().map(|counts| counts.remove(&key).unwrap_or_default());
         let ((refusal, origin), _) = context.with_sources(|sources| {
-            (allow::check(identity, sources).err(), provider.and_then(|provider| origin(provider, sources)))
+            (allow::check(identity, sources).err(), provider.and_then(|provider| provider.origin(sources)))
         });
         let mut row = row(count);
         row.marks.extend(refusal.as_ref().map(|_| "not-allowed"));
@@ -135,13 +135,6 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
 
 pub(super) fn targets(inventory: &Inventory, identity: &dyn Identity) -> Vec<Target> {
     inventory.survey.config.principal(identity).map_or_else(|| vec![identity.who().into()], |it| it.targets())
-}
-
-/// The nearest place that names the identity.
-fn origin(provider: &dyn Provider, sources: &Sources<'_>) -> Option<Origin> {
-    let main_keys = provider.names().keys.iter().filter(|key| key.is_main);
-    let nearest = || sources.nearest(main_keys).map(|found| found.origin);
-    provider.origin(sources).or_else(nearest)
 }
 
 fn source(origin: Origin) -> &'static str {

@@ -9,6 +9,7 @@ use crate::{
         identity::Identity,
     },
     inventory::Inventory,
+    providers::Provider,
     text::terminal::printable,
     trust::{
         Caller, NoIssuer, RuleFormat,
@@ -103,7 +104,7 @@ pub fn rules(
     warnings.extend(unserved);
 
     let (mut undecided, mut remarks) = (Vec::new(), Warnings::new());
-    let mut providers = BTreeMap::<(bool, &str), (&dyn RuleFormat, Vec<Member<'_>>)>::new();
+    let mut providers = BTreeMap::<(bool, &str), (&dyn Provider, Vec<Member<'_>>)>::new();
     for (inventory, caller, identities) in &offers {
         let config = &inventory.survey.config;
         for identity in identities.iter() {
@@ -111,8 +112,7 @@ pub fn rules(
                 continue;
             }
             let provider = identity.provider();
-            let format = config.provider(provider).and_then(|provider| provider.rule_format());
-            let Some((format, identity)) = format.zip(config.principal(identity)) else {
+            let Some((format, identity)) = config.provider(provider).zip(config.principal(identity)) else {
                 remarks.insert(format!("podvisa does not know the rules of {provider}"));
                 continue;
             };

@@ -51,7 +51,7 @@ pub fn revocations(
         for (context, asked) in contexts.zip(&asked) {
             let mut gaps = unusable(inventory, context, asked);
             for (provider, who) in earlier(inventory, context, asked) {
-                match config.provider(provider).and_then(|it| it.rule_format()?.revoke_earlier(who)) {
+                match config.provider(provider).and_then(|it| it.revoke_earlier(who)) {
                     Some(revocation) => add(provider, revocation),
                     None => gaps.push(format!("a running pod has {who} of {provider}")),
                 }
@@ -63,7 +63,6 @@ pub fn revocations(
         }
 
         for provider in config.providers() {
-            let Some(format) = provider.rule_format() else { continue };
             let mut request = Request { revoked, identities: Vec::new(), documents: Vec::new() };
             for principal in asked.iter().filter_map(|all| config.principal(all.of(provider.name())?)) {
                 match principal.check_words() {
@@ -72,10 +71,10 @@ pub fn revocations(
                 }
             }
             for ((file, value), number) in
-                documents.iter().zip(1..).filter(|((_, value), _)| format.recognizes(value))
+                documents.iter().zip(1..).filter(|((_, value), _)| provider.recognizes(value))
             {
                 known.insert(number);
-                let readings = format.read(value, Some(issuer))?;
+                let readings = provider.read(value, Some(issuer))?;
                 for reading in &readings {
                     let rule = reading.target.as_deref().unwrap_or(file);
                     own_warnings
@@ -83,7 +82,7 @@ pub fn revocations(
                 }
                 request.documents.push(Document { file, number, value, readings });
             }
-            for revocation in format.revoke(&request) {
+            for revocation in provider.revoke(&request) {
                 add(provider.name(), revocation);
             }
         }

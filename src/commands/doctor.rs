@@ -80,7 +80,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args, reader: &Reader, flags: &clap::ArgMatches) -> anyhow::Result<ExitCode> {
-    let endpoints = reader.kinds.iter().flat_map(|kind| kind.endpoint_flags);
+    let endpoints = reader.definitions.iter().flat_map(|definition| definition.endpoint_flags);
     let endpoints: BTreeMap<_, _> =
         endpoints.filter_map(|(flag, _)| Some((*flag, flags.get_one::<String>(flag)?.clone()))).collect();
     let read_rule = |path: &PathBuf| {

@@ -14,7 +14,7 @@ use super::logging::Logging;
 use crate::{
     decision::sidecar,
     net::tls,
-    providers::definition::Kind,
+    providers::Definition,
     sidecar::{PROBE_PATH, PROBE_REPLY, Relays, router},
     signin::{
         exchange,
@@ -52,7 +52,7 @@ pub struct Args {
     logging: Logging,
 }
 
-pub async fn run(args: &Args, kinds: &[Kind], flags: &clap::ArgMatches) -> anyhow::Result<()> {
+pub async fn run(args: &Args, definitions: &[Definition], flags: &clap::ArgMatches) -> anyhow::Result<()> {
     if args.probe {
         return probe(args.port);
     }
@@ -62,8 +62,8 @@ pub async fn run(args: &Args, kinds: &[Kind], flags: &clap::ArgMatches) -> anyho
     let shared =
         Shared { client: exchange::client(&roots)?, roots, password: std::env::var(sidecar::PASSWORD).ok() };
     // They listen first, so that a passed probe speaks for them too.
-    let relays = Relays::start(&args.relays, kinds, &shared).await?;
-    let router = router(kinds, flags, &shared, &relays)?;
+    let relays = Relays::start(&args.relays, definitions, &shared).await?;
+    let router = router(definitions, flags, &shared, &relays)?;
 
     let socket = listener::bind(Some(Ipv4Addr::LOCALHOST.into()), args.port).await?;
     tracing::info!(address = %socket.local_addr()?, "ready");

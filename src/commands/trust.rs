@@ -117,7 +117,7 @@ fn one(inventory: &Inventory, (namespace, name): (&str, &str), output: Format) -
     let caller = inventory.caller(namespace, name, uid.and_then(Option::as_deref));
     let mut rules = Vec::new();
     for identity in identities.iter() {
-        let format = survey.config.provider(identity.provider()).and_then(|provider| provider.rule_format());
+        let format = survey.config.provider(identity.provider());
         let Some((format, principal)) = format.zip(survey.config.principal(identity)) else { continue };
         principal.check_words().with_context(|| format!("no rule is printed for {namespace}/{name}"))?;
         let mut warnings = Warnings::new();

@@ -17,7 +17,7 @@ use crate::{
     config::Reader,
     decision::values::Seconds,
     net::tls,
-    providers::definition::Kind,
+    providers::Definition,
     signin::container::{Answer, ContainerEnv},
     text::terminal::printable,
     webhook::server::shutdown::stop_signal,
@@ -52,23 +52,24 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let mut env: BTreeMap<_, _> =
         std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-    let (mut kinds, mut ca_bundle) = (reader.kinds.clone(), args.ca_bundle.as_deref());
+    let (mut definitions, mut ca_bundle) = (reader.definitions.clone(), args.ca_bundle.as_deref());
     if !args.on_behalf.is_empty() {
         let rules = reader.parse("")?.rules;
         let is_credential = |name: &String| rules.names().any(|names| names.shadowing.contains(name));
         let is_absent = |path: &Path| path.is_absolute() && !path.exists();
         env.retain(|name, value| is_credential(name) || !is_absent(Path::new(value)));
         ca_bundle.take_if(|path| is_absent(path));
-        // The kind that reads the declared providers has a section of its own, which is no provider's name.
+        // The declared providers have one section together, whose name is no provider's.
         let has_declared = args.on_behalf.iter().any(|name| rules.injector(name).is_none());
-        kinds.retain(|kind| {
-            args.on_behalf.iter().any(|name| name == kind.section)
-                || (has_declared && kind.section != kind.signs_in_to)
+        definitions.retain(|definition| {
+            args.on_behalf.iter().any(|name| name == definition.section)
+                || (has_declared && definition.section != definition.signs_in_to)
         });
     }
     let env =
         ContainerEnv { env, is_on_behalf: !args.on_behalf.is_empty(), roots: tls::read_if_given(ca_bundle)? };
-    let attempts = join_all(kinds.iter().map(|kind| sign_in(kind, &env, args.wait.duration())));
+    let attempts =
+        join_all(definitions.iter().map(|definition| sign_in(definition, &env, args.wait.duration())));
     // As a container's first process, it would otherwise ignore the kubelet's signal.
     let stop = stop_signal()?;
     let outcomes: Vec<_> = tokio::select! {
@@ -88,14 +89,14 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
 }
 
 /// Tries until it works or the time is up. A try that is cut short leaves what the one before it found.
-async fn sign_in(kind: &Kind, env: &ContainerEnv, wait: Duration) -> Vec<Answer> {
+async fn sign_in(definition: &Definition, env: &ContainerEnv, wait: Duration) -> Vec<Answer> {
     if wait.is_zero() {
-        return (kind.whoami)(env).await;
+        return (definition.whoami)(env).await;
     }
     let end = Instant::now() + wait;
     let silence = format!("no answer came within {}", humantime::format_duration(wait));
-    let mut outcomes = vec![Answer { provider: kind.signs_in_to.into(), result: Err(silence) }];
-    while let Ok(found) = timeout_at(end, (kind.whoami)(env)).await {
+    let mut outcomes = vec![Answer { provider: definition.signs_in_to.into(), result: Err(silence) }];
+    while let Ok(found) = timeout_at(end, (definition.whoami)(env)).await {
         outcomes = found;
         if outcomes.iter().all(|outcome| outcome.result.is_ok()) || Instant::now() + PAUSE > end {
             break;

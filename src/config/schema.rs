@@ -16,8 +16,8 @@ impl Reader {
         let mut generator =
             SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
         let mut schema = Shared::json_schema(&mut generator).to_value();
-        for kind in &self.kinds {
-            schema["properties"][kind.section] = (kind.schema)(&mut generator).into();
+        for definition in &self.definitions {
+            schema["properties"][definition.section] = (definition.schema)(&mut generator).into();
         }
         schema["additionalProperties"] = false.into();
 

@@ -31,9 +31,8 @@ pub trait Identity: Any + fmt::Debug + Send + Sync {
 
     /// Every role or account that it asks for, which `allow` must have a pattern for.
     fn named<'a>(&'a self, sources: &'a Sources<'_>) -> Vec<Named<'a>> {
-        let keys =
-            sources.rules.injector(self.provider()).into_iter().flat_map(|injector| &injector.names().keys);
-        vec![Named { name: self.who(), by: sources.nearest(keys.filter(|key| key.is_main)) }]
+        let keys = sources.rules.injector(self.provider()).into_iter().flat_map(|it| it.names().main_keys());
+        vec![Named { name: self.who(), by: sources.nearest(keys) }]
     }
 
     /// The clouds and Vault ignore the letter case of those names.

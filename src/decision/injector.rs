@@ -5,25 +5,24 @@ use std::fmt::Debug;
 use super::{
     Refusal,
     config_map::{ConfigMap, Data},
-    finding::Finding,
     guard,
     identity::Identity,
     keys::Key,
     pod::Pod,
     record::Record,
-    rules::Rules,
     shape::Shape,
-    sources::{Account, Sources},
+    sources::Sources,
 };
 
 pub type Resolved = Result<Option<Box<dyn Identity>>, Refusal>;
 
 pub trait Injector: Debug + Send + Sync {
-    /// In records, metrics and fallback paths.
-    fn name(&self) -> &str;
-
     /// Its names. They must be complete even when the config turns it off.
     fn names(&self) -> &Names;
+
+    fn name(&self) -> &str {
+        &self.names().provider
+    }
 
     /// Who the pod is to this provider, if it asks.
     fn resolve(&self, sources: &Sources<'_>, pod: &Pod<'_>) -> Resolved;
@@ -36,24 +35,9 @@ pub trait Injector: Debug + Send + Sync {
         self.resolve(sources, &Pod::default())
     }
 
-    /// Whether the config lets it serve a pod that asks by this key in this namespace.
-    fn acts_on(&self, _key: &str, _namespace: &str) -> bool {
-        true
-    }
-
-    /// The ServiceAccount's requests that the config makes it leave to others.
-    fn unserved(&self, _account: Account<'_>) -> Option<Finding> {
+    /// Why the config leaves to others a pod that asks by this key in this namespace, if it does.
+    fn declines(&self, _key: &str, _namespace: &str) -> Option<Declined> {
         None
-    }
-
-    /// Whether a Namespace's annotations can give or take an identity there. That costs a review a second read.
-    fn reads_namespace(&self, _rules: &Rules, _namespace: &str) -> bool {
-        false
-    }
-
-    /// Whether the config alone gives namespaces different identities.
-    fn differs_by_namespace(&self) -> bool {
-        false
     }
 
     /// The present content of [`Names::defaults`]. A container with `envFrom` gets the first that
@@ -68,6 +52,12 @@ pub trait Injector: Debug + Send + Sync {
     }
 }
 
+pub struct Declined {
+    pub why: &'static str,
+    /// Whether the config says so, where otherwise it only lacks something.
+    pub on_purpose: bool,
+}
+
 pub fn shapes<const N: usize>(all: [(&str, Shape); N]) -> Vec<(String, Shape)> {
     all.map(|(variable, shape)| (variable.into(), shape)).into()
 }
@@ -75,11 +65,15 @@ pub fn shapes<const N: usize>(all: [(&str, Shape); N]) -> Vec<(String, Shape)> {
 /// What a provider reads and writes. podvisa takes a part of a pod for its own only if it is named here.
 #[derive(Debug, Clone, Default)]
 pub struct Names {
+    /// In records, metrics and fallback paths.
+    pub provider: String,
     /// For messages, with its article: "an AWS".
     pub title: String,
     pub keys: Vec<Key>,
     /// A prefix under which the config makes further keys.
     pub open_prefix: Option<&'static str>,
+    /// Whether the config alone gives namespaces different identities.
+    pub differs_by_namespace: bool,
     /// The suffixes of other tools' keys that look like misspellings of these.
     pub foreign_suffixes: &'static [&'static str],
     /// Other tools' keys that may be mistakes for these, and so get a warning and never a refusal.
@@ -106,4 +100,11 @@ pub struct Names {
     pub labels: &'static [&'static str],
     pub annotations: &'static [&'static str],
     pub hostnames: &'static [&'static str],
+}
+
+impl Names {
+    /// Those that name an identity.
+    pub fn main_keys(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter().filter(|key| key.is_main)
+    }
 }

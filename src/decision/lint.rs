@@ -11,7 +11,7 @@ use super::{
     usable,
     values::quoted,
 };
-use crate::text::nearest;
+use crate::{decision::injector::Declined, text::nearest};
 
 const MOST: usize = 8;
 
@@ -39,7 +39,14 @@ pub fn service_account_keys(rules: &Rules, metadata: &Metadata<'_>) -> impl Iter
 
 /// The ServiceAccount's requests that podvisa leaves to others.
 pub fn unserved(Context { rules, account }: Context<'_>) -> impl Iterator<Item = Finding> {
-    rules.injectors.iter().filter_map(move |injector| injector.unserved(account))
+    rules.injectors.iter().filter_map(move |injector| {
+        let mut asking =
+            injector.names().main_keys().filter(|key| account.annotations.get(&key.name).is_some());
+        let (key, Declined { why, on_purpose }) =
+            asking.find_map(|key| Some((&key.name, injector.declines(&key.name, account.namespace)?)))?;
+        let kind = Kind::NotServed { provider: injector.name().into(), on_purpose };
+        Some(kind.with(format!("podvisa does not act on {key}: {why}")))
+    })
 }
 
 pub fn namespace(rules: &Rules, metadata: &Metadata<'_>) -> Vec<Finding> {

@@ -126,7 +126,7 @@ impl Judge<'_> {
 
     /// Whether the key, rightly spelt and placed, would make podvisa give an identity that the pod now lacks.
     fn would_serve(&self, injector: &dyn Injector, key: &DecidingKey) -> bool {
-        injector.acts_on(&key.name, self.sources.account.namespace) && !self.is_served(injector)
+        injector.declines(&key.name, self.sources.account.namespace).is_none() && !self.is_served(injector)
     }
 
     fn is_served(&self, injector: &dyn Injector) -> bool {

@@ -115,6 +115,20 @@ impl Rules {
         self.namespace_selector.selects(namespace, metadata.and_then(|metadata| metadata.labels.as_deref()))
     }
 
+    /// Whether a Namespace can give or take an identity there. If it can only cause a refusal, a review spares the read.
+    pub fn reads_namespace(&self, namespace: &str) -> bool {
+        let is_bound = |key: &Key| self.bindings.iter().any(|it| it.annotations.contains_key(&*key.name));
+        let reads = |injector: &&Arc<dyn Injector>| {
+            injector.names().keys.iter().any(|key| key.counts_on(Carrier::Namespace))
+        };
+        let acts = |injector: &Arc<dyn Injector>| {
+            let mut served =
+                injector.names().keys.iter().filter(|key| injector.declines(&key.name, namespace).is_none());
+            served.any(|key| key.counts_on(Carrier::Namespace) || is_bound(key))
+        };
+        self.selects(namespace, None).is_none() || self.injectors.iter().filter(reads).any(acts)
+    }
+
     pub fn warns_only(&self, namespace: &str) -> bool {
         self.warn_only.as_ref().is_some_and(|namespaces| namespaces.matches(namespace))
     }

@@ -126,7 +126,7 @@ impl<'a> Sources<'a> {
         let asks = |found: Found<'_>| {
             found.origin == Origin::ServiceAccount
                 && found.value.parse() != Ok(Switch(false))
-                && injector.acts_on(&found.key.name, self.account.namespace)
+                && injector.declines(&found.key.name, self.account.namespace).is_none()
         };
         keys.filter_map(|key| self.find(key)).any(asks)
     }

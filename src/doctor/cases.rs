@@ -190,11 +190,8 @@ impl<'s> NamedCase<'s> {
         let on_platform =
             snapshot.inventory.issuer().and_then(|issuer| snapshot.config().on_platform(issuer));
         // Every pod there is a principal of its own, which matters once the user passes that cloud's rule.
-        let has_rule = |it: &&dyn Provider| {
-            it.rule_format()
-                .is_some_and(|format| snapshot.rules.iter().any(|(_, rule)| format.recognizes(rule)))
-        };
-        let platforms = snapshot.config().providers().filter(has_rule).filter_map(Provider::platform);
+        let readers = snapshot.rules.iter().flat_map(|(_, rule)| snapshot.config().readers_of(rule));
+        let platforms = readers.filter_map(Provider::platform);
         let switches = platforms.map(|platform| (&*platform.switch.name, "true"));
         let annotations = case.context().account.annotations.iter().chain(switches).collect();
         let asked = |config: &Config| {

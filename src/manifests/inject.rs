@@ -202,7 +202,7 @@ impl Run<'_> {
         let by_namespace = !rules.bindings.is_empty()
             || !rules.namespace_selector.is_empty()
             || !self.survey.namespaces.is_empty()
-            || rules.injectors.iter().any(|injector| injector.differs_by_namespace());
+            || rules.names().any(|names| names.differs_by_namespace);
         if by_namespace && stated.or(self.namespace).is_none() {
             warnings.push(
                 "it names no namespace and is taken to be in `default`; pass --namespace if it is not".into(),

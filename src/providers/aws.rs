@@ -14,11 +14,10 @@ mod trust;
 use std::sync::Arc;
 
 use checks::{concerns, credentials, recover};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
-use futures::future::LocalBoxFuture;
+use clap::{Args, FromArgMatches};
 use inject::{chain, guard, identity, keys, lists, rebuild, request};
 use keys::Keys;
-pub use settings::Settings;
+use settings::Settings;
 use signin::{metadata, whoami};
 
 use super::{
@@ -34,23 +33,16 @@ use crate::{
         self,
         config_map::{ConfigMap, Data, FILES},
         container::UserContainer,
-        finding::{Finding, Kind},
         identity::Identity,
-        injector::{Injector, Names, Resolved, shapes},
+        injector::{Declined, Injector, Names, Resolved, shapes},
         plan::Volumes,
         pod::Pod,
         record::Record,
         shape::{is_address, is_path},
-        sources::{Account, Origin, Sources},
+        sources::{Origin, Sources},
         values::Switch,
     },
-    signin::{
-        Context,
-        container::{Answer, ContainerEnv},
-        relay::{Relay, SharedSigner},
-        sidecar::Shared,
-    },
-    trust::RuleFormat,
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "aws";
@@ -72,19 +64,27 @@ struct Aws {
     roles: lists::Roles,
 }
 
-impl Definition for Settings {
-    const SECTION: &'static str = NAME;
-    const ENDPOINT_FLAGS: &'static [(&'static str, &'static str)] =
-        &[(signin::STS_FLAG, "In place of AWS's STS")];
+pub const DEFINITION: Definition = Definition {
+    endpoint_flags: &[(signin::STS_FLAG, "In place of AWS's STS")],
+    flags: &[("metadata", metadata::Flags::augment_args), ("serve", flags::Flags::augment_args)],
+    sidecar_routes: |flags, shared| metadata::Flags::from_arg_matches(flags)?.routes(shared),
+    relay_signer: relay::signer,
+    whoami: |env| Box::pin(whoami::run(env)),
+    ..Definition::of::<Settings>()
+};
 
-    fn build(section: Option<Self>, flags: Option<&ArgMatches>) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
+impl Section for Settings {
+    const NAME: &'static str = NAME;
+
+    fn build(section: Option<Self>, around: Surroundings<'_>) -> Result<Providers, Conflict> {
         let mut settings = section.unwrap_or_default();
-        if let Some(flags) = flags.and_then(|flags| flags::Flags::from_arg_matches(flags).ok()) {
+        if let Some(flags) = around.flags.and_then(|flags| flags::Flags::from_arg_matches(flags).ok()) {
             flags.apply(&mut settings)?;
         }
         settings.endpoints.iter().enumerate().try_for_each(|(at, endpoint)| endpoint.check(at))?;
         let keys = Keys::new(&settings.annotation_prefix);
         let names = Names {
+            provider: NAME.into(),
             title: "an AWS".into(),
             keys: keys.all(),
             foreign_suffixes: &["ecr-role-arn"],
@@ -127,33 +127,9 @@ impl Definition for Settings {
             roles: Default::default(),
         })])
     }
-
-    fn add_sidecar_flags(metadata: Command) -> Command {
-        metadata::Flags::augment_args(metadata)
-    }
-
-    fn relay_signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
-        signin::relay::signer(relay, context)
-    }
-
-    fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
-        metadata::Flags::from_arg_matches(flags)?.routes(shared)
-    }
-
-    fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
-        Box::pin(async { whoami::run(env).await.into_iter().collect() })
-    }
-
-    fn add_serve_flags(serve: Command) -> Command {
-        flags::Flags::augment_args(serve)
-    }
 }
 
 impl Injector for Aws {
-    fn name(&self) -> &str {
-        NAME
-    }
-
     fn names(&self) -> &Names {
         &self.names
     }
@@ -166,19 +142,8 @@ impl Injector for Aws {
         self.settings.enabled.then(|| guard::rule(self))
     }
 
-    fn acts_on(&self, _: &str, _: &str) -> bool {
-        self.settings.enabled
-    }
-
-    fn unserved(&self, account: Account<'_>) -> Option<Finding> {
-        let key = [&self.keys.role, &keys::POD_IDENTITY]
-            .into_iter()
-            .find(|key| account.annotations.get(&key.name).is_some());
-        let message = format!(
-            "podvisa does not act on {}: aws.enabled is false",
-            key.filter(|_| !self.settings.enabled)?.name
-        );
-        Some(Kind::NotServed { provider: NAME.into(), on_purpose: true }.with(message))
+    fn declines(&self, _: &str, _: &str) -> Option<Declined> {
+        (!self.settings.enabled).then_some(Declined { why: "aws.enabled is false", on_purpose: true })
     }
 
     fn defaults(&self) -> Vec<ConfigMap> {
@@ -201,10 +166,6 @@ impl Provider for Aws {
 
     fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
         relaying::downcast::<identity::AwsIdentity>(identity)
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
-        Some(self)
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {

@@ -10,10 +10,10 @@ mod trust;
 use std::sync::Arc;
 
 use checks::{concerns, credentials, recover};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
-use futures::future::LocalBoxFuture;
+use clap::{Args, FromArgMatches};
+use futures::FutureExt;
 use inject::{guard, identity, request};
-pub use settings::Settings;
+use settings::Settings;
 use signin::{metadata, whoami};
 
 use super::{
@@ -28,22 +28,15 @@ use crate::{
     decision::{
         self,
         container::UserContainer,
-        finding::{Finding, Kind},
         identity::Identity,
-        injector::{Injector, Names, Resolved, shapes},
+        injector::{Declined, Injector, Names, Resolved, shapes},
         keys::{ACCOUNT, ACCOUNT_OR_POD, Carrier, Effect, Key},
         plan::Volumes,
         pod::Pod,
         shape::{is_address, is_guid, is_host, is_path},
-        sources::{Account, Sources},
+        sources::Sources,
     },
-    signin::{
-        Context,
-        container::{Answer, ContainerEnv},
-        relay::{Relay, SharedSigner},
-        sidecar::Shared,
-    },
-    trust::RuleFormat,
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "azure";
@@ -63,29 +56,21 @@ struct Azure {
     names: Names,
 }
 
-impl Definition for Settings {
-    const SECTION: &'static str = NAME;
-    const ENDPOINT_FLAGS: &'static [(&'static str, &'static str)] =
-        &[(signin::AUTHORITY_FLAG, "In place of Entra ID")];
+pub const DEFINITION: Definition = Definition {
+    endpoint_flags: &[(signin::AUTHORITY_FLAG, "In place of Entra ID")],
+    flags: &[("metadata", metadata::Flags::augment_args)],
+    sidecar_routes: |flags, shared| metadata::Flags::from_arg_matches(flags)?.routes(shared),
+    relay_signer: relay::signer,
+    whoami: |env| Box::pin(whoami::run(env).map(Vec::from_iter)),
+    ..Definition::of::<Settings>()
+};
 
-    fn add_sidecar_flags(metadata: Command) -> Command {
-        metadata::Flags::augment_args(metadata)
-    }
+impl Section for Settings {
+    const NAME: &'static str = NAME;
 
-    fn relay_signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
-        signin::relay::signer(relay, context)
-    }
-
-    fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
-        metadata::Flags::from_arg_matches(flags)?.routes(shared)
-    }
-
-    fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
-        Box::pin(async { whoami::run(env).await.into_iter().collect() })
-    }
-
-    fn build(section: Option<Self>, _: Option<&ArgMatches>) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
+    fn build(section: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
         let names = Names {
+            provider: NAME.into(),
             title: "an Azure".into(),
             keys: [&CLIENT, &TENANT, &EXPIRATION, &SKIP, &PROXY, &MODE].map(Key::clone).into(),
             foreign_suffixes: &["proxy-sidecar-port", "use"],
@@ -108,10 +93,6 @@ impl Definition for Settings {
 }
 
 impl Injector for Azure {
-    fn name(&self) -> &str {
-        NAME
-    }
-
     fn names(&self) -> &Names {
         &self.names
     }
@@ -125,19 +106,13 @@ impl Injector for Azure {
         Ok(Some(Box::new(request::build(settings, sources, &pod.metadata)?)))
     }
 
-    fn acts_on(&self, _: &str, _: &str) -> bool {
-        self.settings.is_some()
+    fn declines(&self, _: &str, _: &str) -> Option<Declined> {
+        let why = "Azure is not configured (azure.tenantId)";
+        self.settings.is_none().then_some(Declined { why, on_purpose: false })
     }
 
     fn guard(&self) -> Option<decision::guard::Rule> {
         self.settings.as_deref().map(guard::rule)
-    }
-
-    fn unserved(&self, account: Account<'_>) -> Option<Finding> {
-        account.annotations.get(&CLIENT.name).filter(|_| self.settings.is_none())?;
-        let message =
-            format!("podvisa does not act on {}: Azure is not configured (azure.tenantId)", CLIENT.name);
-        Some(Kind::NotServed { provider: NAME.into(), on_purpose: false }.with(message))
     }
 }
 
@@ -148,10 +123,6 @@ impl Provider for Azure {
 
     fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
         relaying::downcast::<identity::AzureIdentity>(identity)
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
-        Some(self)
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {

@@ -8,13 +8,11 @@ mod identity;
 mod principal;
 mod relay;
 pub mod template;
-mod undeclared;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use declaration::{Declaration, Service};
 pub use declaration::{Name, VariableName};
-use futures::future::LocalBoxFuture;
 
 use super::{
     Definition, Principal, Provider,
@@ -23,6 +21,7 @@ use super::{
     downcast, kubernetes,
     recovery::Served,
     relaying::{self, Protocol, Relaying},
+    unknown::{self, Unknown},
     vault,
 };
 use crate::{
@@ -37,16 +36,10 @@ use crate::{
         sources::Sources,
         values::Audience,
     },
-    signin::{
-        Context,
-        container::{Answer, ContainerEnv},
-        relay::{Relay, SharedSigner},
-    },
-    trust::RuleFormat,
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const PREFIX: &str = "providers.podvisa.dev";
-const MOST_PROVIDERS: usize = 32;
 
 /// The `providers` section of the config.
 #[derive(Debug, Default, serde::Deserialize, schemars::JsonSchema)]
@@ -70,39 +63,46 @@ fn shape(template: &str) -> Option<Shape> {
     }
 }
 
-impl Definition for Settings {
-    const SECTION: &'static str = "providers";
-    const SIGNS_IN_TO: &'static str = vault::NAME;
-
-    fn relay_signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
-        relay::signer(relay, context)
-    }
-
-    fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
+pub const DEFINITION: Definition = Definition {
+    relay_signer: relay::signer,
+    whoami: |env| {
         Box::pin(async {
             let (vault, clusters) =
                 futures::join!(vault::signin::whoami(env), kubernetes::signin::whoami(env));
             vault.into_iter().chain(clusters).collect()
         })
-    }
+    },
+    signs_in_to: vault::NAME,
+    ..Definition::of::<Settings>()
+};
 
-    fn build(
-        section: Option<Self>,
-        _: Option<&clap::ArgMatches>,
-    ) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
+impl Section for Settings {
+    const NAME: &'static str = "providers";
+
+    fn build(section: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
         let declarations = section.unwrap_or_default().0;
-        if declarations.len() > MOST_PROVIDERS {
-            let why = format!("there are {}, and podvisa takes up to {MOST_PROVIDERS}", declarations.len());
-            return Err(Conflict::at(&[], why));
-        }
-        let others = undeclared::Undeclared::beside(declarations.keys());
-        let mut providers: Vec<Arc<dyn Provider>> = vec![Arc::new(others)];
+        unknown::check_count(declarations.len())?;
+        let mut providers: Providers = vec![Arc::new(Unknown {
+            prefix: PREFIX,
+            noun: "provider",
+            declared: declarations.keys().map(ToString::to_string).collect(),
+            names: Names {
+                provider: Self::NAME.into(),
+                title: "an undeclared provider's".into(),
+                open_prefix: Some(PREFIX),
+                keys: vec![vault::MODE.clone()],
+                files: Some(FILES),
+                ..Names::default()
+            },
+            credentials: credentials::of_presets(),
+        })];
         let services = declarations.into_iter().map(|(name, declaration)| declaration.complete(name));
         let services = services.collect::<Result<Vec<_>, _>>()?;
         let clusters = services.iter().filter(|service| service.is_cluster());
         let cluster_audiences = Vec::from_iter(clusters.map(|service| service.audience.clone()));
         for service in services {
             let names = Names {
+                provider: service.name.to_string(),
                 title: format!("the {}", service.name),
                 keys: service.keys().cloned().collect(),
                 identifying: service.env.keys().map(ToString::to_string).collect(),
@@ -126,10 +126,6 @@ impl Definition for Settings {
 }
 
 impl Injector for Declared {
-    fn name(&self) -> &str {
-        &self.service.name
-    }
-
     fn names(&self) -> &Names {
         &self.names
     }
@@ -154,10 +150,6 @@ impl Provider for Declared {
 
     fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
         relaying::downcast::<identity::DeclaredIdentity>(identity)
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
-        Some(self)
     }
 
     fn credentials(&self) -> Vec<CredentialKind> {

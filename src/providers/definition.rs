@@ -19,53 +19,24 @@ use crate::{
     text::yaml,
 };
 
-/// A provider's section of the config implements this.
-pub trait Definition: DeserializeOwned + JsonSchema {
-    /// The section's key.
-    const SECTION: &'static str;
+pub type Providers = Vec<Arc<dyn Provider>>;
 
-    /// The name under which [`Self::whoami`] reports.
-    const SIGNS_IN_TO: &'static str = Self::SECTION;
+/// A provider's section of the config.
+pub trait Section: DeserializeOwned + JsonSchema {
+    /// Its key.
+    const NAME: &'static str;
 
-    /// The flags of `doctor` that stand in for its token services, each with its help. They start with its name.
-    const ENDPOINT_FLAGS: &'static [(&'static str, &'static str)] = &[];
+    /// `section` is `None` when the config lacks it.
+    fn build(section: Option<Self>, around: Surroundings<'_>) -> Result<Providers, Conflict>;
+}
 
-    /// `section` is `None` when the config lacks it. `flags` are those of `podvisa serve`.
-    fn build(section: Option<Self>, flags: Option<&ArgMatches>) -> Result<Vec<Arc<dyn Provider>>, Conflict>;
-
-    /// The same, for a section that refers to the providers of the kinds before it.
-    fn build_on(
-        section: Option<Self>,
-        flags: Option<&ArgMatches>,
-        _earlier: &[Arc<dyn Provider>],
-    ) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
-        Self::build(section, flags)
-    }
-
-    /// Gives `podvisa serve` flags that override the section.
-    fn add_serve_flags(serve: Command) -> Command {
-        serve
-    }
-
-    /// Gives `podvisa metadata` the flags of its [part](sidecar::Part) of the sidecar.
-    fn add_sidecar_flags(metadata: Command) -> Command {
-        metadata
-    }
-
-    /// What the sidecar serves for it, if its flags are there.
-    fn sidecar_routes(_flags: &ArgMatches, _shared: &Shared) -> anyhow::Result<Option<Router>> {
-        Ok(None)
-    }
-
-    /// What signs a relay in, from the login that its identity [gave](super::relaying::Relaying::login).
-    fn relay_signer(_relay: &Relay, _context: Context) -> anyhow::Result<SharedSigner> {
-        anyhow::bail!("{} signs no relay in", Self::SECTION)
-    }
-
-    /// For `podvisa whoami`: signs in with each identity of its own that a container holds.
-    fn whoami(_inside: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
-        Box::pin(async { Vec::new() })
-    }
+/// What a section may refer to.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// Those of `podvisa serve`.
+    pub flags: Option<&'a ArgMatches>,
+    /// The providers of the sections before it.
+    pub earlier: &'a [Arc<dyn Provider>],
 }
 
 /// Keys of a section that are each valid, and do not go together.
@@ -82,44 +53,47 @@ impl Conflict {
     }
 }
 
-type Providers = Result<Vec<Arc<dyn Provider>>, yaml::Error>;
-type Read = fn(&str, Option<&ArgMatches>, &[Arc<dyn Provider>]) -> Providers;
-
-/// A [`Definition`] without its type, so that several can stand in one list.
+/// A section of the config, and its providers' parts in the commands that read no config.
 #[derive(Debug, Clone, Copy)]
-pub struct Kind {
+pub struct Definition {
     pub section: &'static str,
-    pub endpoint_flags: &'static [(&'static str, &'static str)],
-    /// From the whole config's text, and the providers of the kinds before it.
-    pub read: Read,
+    /// From the whole config's text.
+    pub read: fn(&str, Surroundings<'_>) -> Result<Providers, yaml::Error>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
-    pub add_serve_flags: fn(Command) -> Command,
-    pub add_sidecar_flags: fn(Command) -> Command,
+    /// The flags of `doctor` that stand in for its token services, each with its help. They start with its name.
+    pub endpoint_flags: &'static [(&'static str, &'static str)],
+    /// The flags that it adds to other commands, by the command's name.
+    pub flags: &'static [(&'static str, AddFlags)],
+    /// What the sidecar serves for it, if its flags are there.
     pub sidecar_routes: fn(&ArgMatches, &Shared) -> anyhow::Result<Option<Router>>,
+    /// What signs a relay in, from the login that its identity [gave](super::relaying::Relaying::login).
     pub relay_signer: fn(&Relay, Context) -> anyhow::Result<SharedSigner>,
-    pub signs_in_to: &'static str,
+    /// Signs in with each identity of its own that a container holds.
     pub whoami: fn(&ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>>,
+    /// The name under which `whoami` reports.
+    pub signs_in_to: &'static str,
 }
 
-impl Kind {
-    pub const fn of<D: Definition>() -> Self {
+type AddFlags = fn(Command) -> Command;
+
+impl Definition {
+    /// One that has only its section.
+    pub const fn of<S: Section>() -> Self {
         Self {
-            section: D::SECTION,
-            endpoint_flags: D::ENDPOINT_FLAGS,
-            read: |text, flags, earlier| {
-                D::build_on(yaml::section(text, D::SECTION)?, flags, earlier).map_err(
-                    |Conflict { path, why }| {
-                        yaml::Error::at(text, &[vec![D::SECTION.into()], path].concat(), why)
-                    },
-                )
+            section: S::NAME,
+            read: |text, around| {
+                let locate = |Conflict { path, why }| {
+                    yaml::Error::at(text, &[vec![S::NAME.into()], path].concat(), why)
+                };
+                S::build(yaml::section(text, S::NAME)?, around).map_err(locate)
             },
-            schema: D::json_schema,
-            add_serve_flags: D::add_serve_flags,
-            add_sidecar_flags: D::add_sidecar_flags,
-            sidecar_routes: D::sidecar_routes,
-            relay_signer: D::relay_signer,
-            signs_in_to: D::SIGNS_IN_TO,
-            whoami: D::whoami,
+            schema: S::json_schema,
+            endpoint_flags: &[],
+            flags: &[],
+            sidecar_routes: |_, _| Ok(None),
+            relay_signer: |_, _| anyhow::bail!("{} signs no relay in", S::NAME),
+            whoami: |_| Box::pin(async { Vec::new() }),
+            signs_in_to: S::NAME,
         }
     }
 }

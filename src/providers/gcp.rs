@@ -11,13 +11,13 @@ mod trust;
 use std::sync::Arc;
 
 use checks::{concerns, credentials, gke, recover};
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Args, FromArgMatches};
 use federation::{Federation, Membership};
-use futures::future::LocalBoxFuture;
+use futures::FutureExt;
 use inject::{adc, guard, identity, keys, request};
 use keys::Keys;
 use serde::Deserialize;
-pub use settings::Settings;
+use settings::Settings;
 use signin::{metadata, whoami};
 
 use super::{
@@ -34,24 +34,16 @@ use crate::{
         self,
         config_map::{ConfigMap, Data},
         container::UserContainer,
-        finding::{Finding, Kind},
         globs::Globs,
         identity::Identity,
-        injector::{Injector, Names, Resolved, shapes},
+        injector::{Declined, Injector, Names, Resolved, shapes},
         plan::Volumes,
         pod::Pod,
         record::Record,
-        rules::Rules,
         shape::{is_host, is_path},
-        sources::{Account, Origin, Sources},
+        sources::{Origin, Sources},
     },
-    signin::{
-        Context,
-        container::{Answer, ContainerEnv},
-        relay::{Relay, SharedSigner},
-        sidecar::Shared,
-    },
-    trust::RuleFormat,
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "gcp";
@@ -74,20 +66,30 @@ struct Gcp {
     membership: Membership,
 }
 
-impl Definition for Settings {
-    const SECTION: &'static str = NAME;
-    const ENDPOINT_FLAGS: &'static [(&'static str, &'static str)] = &[
+pub const DEFINITION: Definition = Definition {
+    endpoint_flags: &[
         (signin::STS_FLAG, "In place of https://sts.googleapis.com"),
         (signin::IAM_FLAG, "In place of https://iamcredentials.googleapis.com"),
-    ];
+    ],
+    flags: &[("metadata", metadata::Flags::augment_args)],
+    sidecar_routes: |flags, shared| metadata::Flags::from_arg_matches(flags)?.routes(shared),
+    relay_signer: relay::signer,
+    whoami: |env| Box::pin(whoami::run(env).map(Vec::from_iter)),
+    ..Definition::of::<Settings>()
+};
 
-    fn build(section: Option<Self>, _: Option<&ArgMatches>) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
+impl Section for Settings {
+    const NAME: &'static str = NAME;
+
+    fn build(section: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
         let settings = section.unwrap_or_default();
         settings.check()?;
         let keys = Keys::new(&settings.annotation_prefix);
         let names = Names {
+            provider: NAME.into(),
             title: "a Google".into(),
             keys: keys.all(),
+            differs_by_namespace: !settings.pools.is_empty(),
             foreign_suffixes: &["injection-mode", "gcloud-run-as-user", "external-credentials-json"],
             variable_prefixes: &["GOOGLE_", "GCE_METADATA_", "CLOUDSDK_", "BOTO_CONFIG"],
             identifying: identity::POINTERS.map(Into::into).into(),
@@ -111,29 +113,9 @@ impl Definition for Settings {
             membership: Membership::default(),
         })])
     }
-
-    fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
-        Box::pin(async { whoami::run(env).await.into_iter().collect() })
-    }
-
-    fn add_sidecar_flags(metadata: Command) -> Command {
-        metadata::Flags::augment_args(metadata)
-    }
-
-    fn relay_signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
-        signin::relay::signer(relay, context)
-    }
-
-    fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
-        metadata::Flags::from_arg_matches(flags)?.routes(shared)
-    }
 }
 
 impl Injector for Gcp {
-    fn name(&self) -> &str {
-        NAME
-    }
-
     fn names(&self) -> &Names {
         &self.names
     }
@@ -146,33 +128,10 @@ impl Injector for Gcp {
         Some(guard::rule(self))
     }
 
-    fn acts_on(&self, key: &str, namespace: &str) -> bool {
-        self.settings.covers(namespace) || key == self.keys.provider.name
-    }
-
-    fn unserved(&self, account: Account<'_>) -> Option<Finding> {
-        account
-            .annotations
-            .get(&keys::GKE_ACCOUNT.name)
-            .filter(|_| !self.settings.covers(account.namespace))?;
-        let message = format!(
-            "podvisa does not act on {}: Google is not configured (gcp.pool or gcp.provider)",
-            keys::GKE_ACCOUNT.name
-        );
-        Some(Kind::NotServed { provider: NAME.into(), on_purpose: false }.with(message))
-    }
-
-    /// Elsewhere a Namespace can only cause a refusal, which is not worth the read.
-    fn reads_namespace(&self, rules: &Rules, namespace: &str) -> bool {
-        self.settings.covers(namespace)
-            || rules
-                .bindings
-                .iter()
-                .any(|binding| binding.annotations.contains_key(&*self.keys.provider.name))
-    }
-
-    fn differs_by_namespace(&self) -> bool {
-        !self.settings.pools.is_empty()
+    fn declines(&self, key: &str, namespace: &str) -> Option<Declined> {
+        let why = "Google is not configured (gcp.pool or gcp.provider)";
+        (!self.settings.covers(namespace) && key != self.keys.provider.name)
+            .then_some(Declined { why, on_purpose: false })
     }
 
     fn defaults(&self) -> Vec<ConfigMap> {
@@ -202,10 +161,6 @@ impl Provider for Gcp {
 
     fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
         relaying::downcast::<identity::GcpIdentity>(identity)
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
-        Some(self)
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {

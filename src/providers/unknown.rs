@@ -7,31 +7,51 @@ use crate::{
             Rule,
             cel::{self, literal},
         },
+        injector::{Injector, Names, Resolved},
         keys::{ACCOUNT, Key},
+        pod::Pod,
         sources::{Found, Origin, Sources},
         values::Switch,
     },
+    providers::{Provider, credentials::CredentialKind, definition::Conflict},
     text::nearest,
+    trust::RuleFormat,
 };
 
-/// The names in one section of the config.
+/// Each provider in a section adds to the guard and to every review.
+const MOST_NAMES: usize = 32;
+
+/// Stands for the rest of a section whose entries are providers.
 #[derive(Debug)]
-pub struct Declarations {
+pub struct Unknown {
     pub prefix: &'static str,
-    /// What one of them is called.
+    /// What an entry is called.
     pub noun: &'static str,
-    pub names: Vec<String>,
+    pub declared: Vec<String>,
+    /// What holds for all entries, even after the last has left the config.
+    pub names: Names,
+    /// What an entry would replace, so that it is found before there is one.
+    pub credentials: Vec<CredentialKind>,
 }
 
-impl Declarations {
-    pub fn check(&self, sources: &Sources<'_>) -> Result<(), Refusal> {
-        let Self { prefix, noun, names } = self;
+pub fn check_count(entries: usize) -> Result<(), Conflict> {
+    let why = || Conflict::at(&[], format!("there are {entries}, and podvisa takes up to {MOST_NAMES}"));
+    if entries > MOST_NAMES { Err(why()) } else { Ok(()) }
+}
+
+impl Injector for Unknown {
+    fn names(&self) -> &Names {
+        &self.names
+    }
+
+    fn resolve(&self, sources: &Sources<'_>, _: &Pod<'_>) -> Resolved {
+        let Self { prefix, noun, declared: names, .. } = self;
         let unknown = sources.account.annotations.iter().find_map(|(key, value)| {
             let name = key.strip_prefix(prefix)?.strip_prefix('/').filter(|name| !name.contains('.'))?;
             let asks = !value.is_empty() && value.parse() != Ok(Switch(false));
             (asks && names.iter().all(|declared| declared != name)).then_some((name, value))
         });
-        let Some((name, value)) = unknown else { return Ok(()) };
+        let Some((name, value)) = unknown else { return Ok(None) };
         let near = nearest(name, names);
         let hint = match near {
             Some(near) => format!("did you mean {prefix}/{near}?"),
@@ -43,9 +63,8 @@ impl Declarations {
         Err(Refusal { needs_config: near.is_none(), ..refusal })
     }
 
-    /// The same in CEL.
-    pub fn guard(&self) -> Rule {
-        let Self { prefix, names, .. } = self;
+    fn guard(&self) -> Option<Rule> {
+        let Self { prefix, declared: names, .. } = self;
         let declared: Vec<_> = names.iter().map(|name| format!("{prefix}/{name}")).collect();
         let asks = format!(
             "variables.onAccount.exists(key, key.startsWith({}) && !key.split('/')[1].contains('.') && !(key in {}) && {})",
@@ -54,6 +73,14 @@ impl Declarations {
             cel::asks("variables.onAccount[key].trim()"),
         );
         let none = || "''".into();
-        Rule { asks, who: none(), audience: none(), is_served: "false".into(), ..Rule::default() }
+        Some(Rule { asks, who: none(), audience: none(), is_served: "false".into(), ..Rule::default() })
+    }
+}
+
+impl RuleFormat for Unknown {}
+
+impl Provider for Unknown {
+    fn credentials(&self) -> Vec<CredentialKind> {
+        self.credentials.clone()
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use super::{http::HttpRelay, listener, postgres::PostgresRelay};
 use crate::{
     net::tls,
-    providers::definition::Kind,
+    providers::Definition,
     signin::{
         relay::{REPORT_HEADER, REPORT_PATH, Relay, Report, Upstream},
         sidecar::{self, Shared},
@@ -45,7 +45,11 @@ pub struct Relays {
 
 impl Relays {
     /// When it returns, each relay listens. None has signed in yet.
-    pub async fn start(relays: &[Relay], kinds: &[Kind], shared: &Shared) -> anyhow::Result<Self> {
+    pub async fn start(
+        relays: &[Relay],
+        definitions: &[Definition],
+        shared: &Shared,
+    ) -> anyhow::Result<Self> {
         let mut started = Self::default();
         if !relays.is_empty()
             && let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES)
@@ -53,18 +57,23 @@ impl Relays {
             tracing::warn!(%error, "cannot raise the limit of open files");
         }
         for relay in relays {
-            let running = started.open(relay, kinds, shared).await;
+            let running = started.open(relay, definitions, shared).await;
             let running = running.with_context(|| format!("cannot start the relay {}", relay.name))?;
             started.running.push((relay.name.clone(), running));
         }
         Ok(started)
     }
 
-    async fn open(&self, relay: &Relay, kinds: &[Kind], shared: &Shared) -> anyhow::Result<Running> {
-        let kind = kinds.iter().find(|kind| kind.section == relay.sign_in);
-        let kind = kind.with_context(|| format!("there is no provider {}", relay.sign_in))?;
+    async fn open(
+        &self,
+        relay: &Relay,
+        definitions: &[Definition],
+        shared: &Shared,
+    ) -> anyhow::Result<Running> {
+        let definition = definitions.iter().find(|definition| definition.section == relay.sign_in);
+        let definition = definition.with_context(|| format!("there is no provider {}", relay.sign_in))?;
         let context = shared.context(relay.token_file.clone(), relay.login_ca_file.clone())?;
-        let signer = (kind.relay_signer)(relay, context)?;
+        let signer = (definition.relay_signer)(relay, context)?;
         let roots = match &relay.ca_file {
             Some(file) => tls::read_bundle(file)?,
             None => [webpki_root_certs::TLS_SERVER_ROOT_CERTS, &shared.roots].concat(),

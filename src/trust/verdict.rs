@@ -62,6 +62,7 @@ pub struct Reading<'a> {
     pub not_judged: Vec<String>,
 }
 
+pub type Readings<'a> = Vec<Reading<'a>>;
 pub type IdentityTest<'a> = Box<dyn Fn(&dyn Trust) -> bool + 'a>;
 pub type AccessOf<'a> = Box<dyn Fn(Caller<'_>) -> Vec<Access> + 'a>;
 

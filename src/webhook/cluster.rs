@@ -205,11 +205,7 @@ impl Cluster {
         if ![namespace, name].into_iter().all(crate::decision::values::is_object_name) {
             return Err(LookupError::BadName);
         }
-        let reads_namespace = |loaded: &Loaded| {
-            let rules = &loaded.config.rules;
-            rules.selects(namespace, None).is_none()
-                || rules.injectors.iter().any(|injector| injector.reads_namespace(rules, namespace))
-        };
+        let reads_namespace = |loaded: &Loaded| loaded.config.rules.reads_namespace(namespace);
         let outer = async |is_read| match is_read {
             true => self.one::<Namespace>(&self.namespaces, None, namespace, lookup).await,
             false => Ok(self.namespaces.get(namespace)),

@@ -96,7 +96,7 @@ fn every_alert_has_a_runbook_entry() {
 
 #[test]
 fn every_command_has_examples_and_completions() {
-    podvisa::commands::definition(podvisa::providers::BUILT_IN).debug_assert();
+    podvisa::commands::command_line(podvisa::providers::BUILT_IN).debug_assert();
     let completions = podvisa(&["completions", "bash"], "").out;
     for command in [
         "serve",
@@ -188,7 +188,7 @@ fn the_index_lists_every_page() {
 
 #[test]
 fn every_command_has_a_description() {
-    let definition = podvisa::commands::definition(&Reader::default().kinds);
+    let definition = podvisa::commands::command_line(&Reader::default().definitions);
     let described = |name| definition.find_subcommand(name).unwrap().get_about().unwrap().to_string();
     assert_eq!(described("serve"), "Run the admission webhook");
     definition.get_subcommands().for_each(|command| assert_ne!(described(command.get_name()), ""));

@@ -10,8 +10,10 @@ use podvisa::{
 };
 use serde_json::{Value, json};
 
-use crate::rules::list;
-use crate::world::{EVERY_CLOUD, ROLE, World, arn, assert_has, podvisa};
+use crate::{
+    rules::list,
+    world::{EVERY_CLOUD, ROLE, World, arn, assert_has, podvisa},
+};
 
 const CALLER: Caller<'_> = Caller {
     namespace: "shop",
@@ -35,11 +37,7 @@ fn judge(account: &Value, document: &Value) -> Verdict {
 }
 
 fn judge_in(world: &World, document: &Value) -> Verdict {
-    let provider = world
-        .config
-        .providers()
-        .find(|provider| provider.rule_format().is_some_and(|it| it.recognizes(document)))
-        .unwrap();
+    let provider = world.config.providers().find(|provider| provider.recognizes(document)).unwrap();
     let identities = decision::offered(world.context()).0.unwrap();
     provider.principal(identities.of(provider.name()).unwrap()).unwrap().judge(document, CALLER).unwrap()
 }
@@ -47,7 +45,7 @@ fn judge_in(world: &World, document: &Value) -> Verdict {
 fn rule(world: &World, caller: Caller<'_>) -> Rule {
     let identities = decision::offered(world.context()).0.unwrap();
     let principal = world.config.principal(identities.iter().next().unwrap()).unwrap();
-    let format = world.config.provider(principal.provider()).unwrap().rule_format().unwrap();
+    let format = world.config.provider(principal.provider()).unwrap();
     Member::alone(principal, caller).rule(format, &mut Warnings::new()).unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::{Arg, ArgMatches, Command};
+use clap::{Arg, ArgMatches};
 use futures::future::{BoxFuture, FutureExt, LocalBoxFuture};
 use podvisa::{
     decision::{
@@ -20,7 +20,7 @@ use podvisa::{
     providers::{
         BUILT_IN, Definition, Principal, Provider,
         checks::{Checks, KeySource, TokenService},
-        definition::{Conflict, Kind},
+        definition::{Conflict, Providers, Section, Surroundings},
         downcast,
     },
     signin::{
@@ -35,7 +35,7 @@ use podvisa::{
         rule::{self, Member, Warnings, group},
         shell::{UnsafeWord, check_word},
         strings,
-        verdict::{Clause, Reading, Subjects},
+        verdict::{Clause, Reading, Readings, Subjects},
     },
 };
 use serde_json::{Value, json};
@@ -44,6 +44,7 @@ static TEAM: Key = Key::fixed_main("acme.example.com/team");
 const VARIABLES: [&str; 2] = ["ACME_TEAM", "ACME_TOKEN_FILE"];
 const FOLDER: &str = "/var/run/secrets/acme";
 const URL_FLAG: &str = "acme-url";
+const SIDECAR_FLAGS: [&str; 3] = [URL_FLAG, "acme-team", "acme-token-file"];
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Settings {}
@@ -54,41 +55,43 @@ struct Acme(Names);
 #[derive(Debug)]
 struct Team(DnsLabel);
 
-impl Definition for Settings {
-    const SECTION: &'static str = "acme";
-    const ENDPOINT_FLAGS: &'static [(&'static str, &'static str)] = &[(URL_FLAG, "The address of Acme")];
+const DEFINITION: Definition = Definition {
+    endpoint_flags: &[(URL_FLAG, "The address of Acme")],
+    flags: &[("metadata", |metadata| metadata.args(SIDECAR_FLAGS.map(|flag| Arg::new(flag).long(flag))))],
+    sidecar_routes,
+    whoami,
+    ..Definition::of::<Settings>()
+};
 
-    fn add_sidecar_flags(metadata: Command) -> Command {
-        metadata.args([URL_FLAG, "acme-team", "acme-token-file"].map(|flag| Arg::new(flag).long(flag)))
-    }
+fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
+    let flags = SIDECAR_FLAGS.map(|flag| flags.get_one::<String>(flag).cloned());
+    let [Some(url), Some(team), Some(file)] = flags else { return Ok(None) };
+    let tokens = Arc::new(Cached::new(TeamLogin { url, team }, shared.context(file.into(), None)?));
+    let gate = shared.gate("Authorization")?;
+    let answer = async move |uri: http::Uri, headers: http::HeaderMap| match gate.refusal(&uri, &headers) {
+        Some(refusal) => Err(refusal),
+        None => tokens.get(()).await.map(|token| token.secret).map_err(|error| sidecar::failure(&error)),
+    };
+    Ok(Some(axum::Router::new().route("/acme/token", axum::routing::get(answer))))
+}
 
-    fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
-        let flags =
-            [URL_FLAG, "acme-team", "acme-token-file"].map(|flag| flags.get_one::<String>(flag).cloned());
-        let [Some(url), Some(team), Some(file)] = flags else { return Ok(None) };
-        let tokens = Arc::new(Cached::new(TeamLogin { url, team }, shared.context(file.into(), None)?));
-        let gate = shared.gate("Authorization")?;
-        let answer = async move |uri: http::Uri, headers: http::HeaderMap| match gate.refusal(&uri, &headers)
-        {
-            Some(refusal) => Err(refusal),
-            None => tokens.get(()).await.map(|token| token.secret).map_err(|error| sidecar::failure(&error)),
+fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
+    Box::pin(async {
+        let [Some(team), Some(file)] = VARIABLES.map(|name| env.var(name)) else { return Vec::new() };
+        let who = async {
+            let login = TeamLogin { url: env.require("ACME_URL")?.into(), team: team.into() };
+            login.who(&env.context("ACME_CA_FILE", TokenSource::File(file.into()))?).await
         };
-        Ok(Some(axum::Router::new().route("/acme/token", axum::routing::get(answer))))
-    }
+        vec![Answer::of("acme", who.await, meaning)]
+    })
+}
 
-    fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
-        Box::pin(async {
-            let [Some(team), Some(file)] = VARIABLES.map(|name| env.var(name)) else { return Vec::new() };
-            let who = async {
-                let login = TeamLogin { url: env.require("ACME_URL")?.into(), team: team.into() };
-                login.who(&env.context("ACME_CA_FILE", TokenSource::File(file.into()))?).await
-            };
-            vec![Answer::of("acme", who.await, meaning)]
-        })
-    }
+impl Section for Settings {
+    const NAME: &'static str = "acme";
 
-    fn build(_: Option<Self>, _: Option<&ArgMatches>) -> Result<Vec<Arc<dyn Provider>>, Conflict> {
+    fn build(_: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
         Ok(vec![Arc::new(Acme(Names {
+            provider: "acme".into(),
             title: "an Acme".into(),
             keys: vec![TEAM.clone()],
             variable_prefixes: &["ACME_"],
@@ -99,10 +102,6 @@ impl Definition for Settings {
 }
 
 impl Injector for Acme {
-    fn name(&self) -> &str {
-        "acme"
-    }
-
     fn names(&self) -> &Names {
         &self.0
     }
@@ -126,10 +125,6 @@ impl Injector for Acme {
 impl Provider for Acme {
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         downcast::<Team>(identity)
-    }
-
-    fn rule_format(&self) -> Option<&dyn RuleFormat> {
-        Some(self)
     }
 }
 
@@ -254,7 +249,7 @@ impl RuleFormat for Acme {
         document.get("acmeMembers").is_some()
     }
 
-    fn read<'a>(&'a self, document: &'a Value, _: Option<&'a str>) -> Result<Vec<Reading<'a>>, NoIssuer> {
+    fn read<'a>(&'a self, document: &'a Value, _: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         let subjects =
             strings(&document["acmeMembers"]).into_iter().map(|it| Subjects::Exactly(it.into())).collect();
         let clause = Clause { subjects, judge: Box::new(|caller| evaluate(document, caller)) };
@@ -269,5 +264,5 @@ impl Checks for Team {
 }
 
 fn main() -> ExitCode {
-    podvisa::commands::main(&[BUILT_IN, &[Kind::of::<Settings>()]].concat())
+    podvisa::commands::main(&[BUILT_IN, &[DEFINITION]].concat())
 }

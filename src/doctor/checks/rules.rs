@@ -19,11 +19,10 @@ pub fn compare(named: &NamedCase<'_>, report: &mut Report) {
     let (config, mut unchecked) =
         (snapshot.config(), Vec::from_iter(signers.iter().filter(has_rule).map(|it| it.provider)));
     for (file, document) in &snapshot.rules {
-        // Two declarations of Vault read the same shape.
         let is_used = |name: &str| signers.iter().any(|signer| signer.provider == name);
-        let readers =
-            config.providers().filter(|it| it.rule_format().is_some_and(|it| it.recognizes(document)));
-        let Some(provider) = readers.map(|it| it.name()).min_by_key(|name| !is_used(name)) else {
+        let Some(provider) =
+            config.readers_of(document).map(|it| it.name()).min_by_key(|name| !is_used(name))
+        else {
             report.about(file).needed().not_run("it is not a trust rule of a shape that podvisa knows");
             continue;
         };
@@ -58,7 +57,7 @@ pub fn compare(named: &NamedCase<'_>, report: &mut Report) {
 
 /// The script of `podvisa trust`.
 pub fn whole(snapshot: &Snapshot, principal: &dyn Principal, caller: Caller<'_>) -> Option<String> {
-    let format = snapshot.config().provider(principal.provider())?.rule_format()?;
+    let format = snapshot.config().provider(principal.provider())?;
     let steps = Member::alone(principal, caller).rule(format, &mut Default::default()).ok()?.steps;
     (!steps.is_empty()).then(|| script(&steps))
 }

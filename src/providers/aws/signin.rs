@@ -2,12 +2,12 @@
 
 pub mod metadata;
 pub mod profiles;
-pub mod relay;
-mod signature;
+pub mod signature;
 pub mod sts;
 pub mod whoami;
 
 use futures::future::{BoxFuture, FutureExt};
+use sts::{ANY_REGION, Start, Sts};
 
 use super::{
     inject::{chain::Hop, identity::AwsIdentity},
@@ -22,7 +22,6 @@ use crate::{
     },
     trust::{Caller, Verdict, annotate, command, script},
 };
-use sts::{ANY_REGION, Start, Sts};
 
 pub const STS_FLAG: &str = "aws-sts-url";
 

@@ -24,7 +24,7 @@ use crate::trust::{
     revoke::{Request, Revocation},
     rule::{Member, Rule, Warnings, group},
     shell::{IN_AUDIENCES, UnsafeWord, check_word},
-    verdict::{IdentityTest, Reading},
+    verdict::{IdentityTest, Readings},
 };
 
 const IN_STORE: &str = "the role is in a store, not in IAM";
@@ -104,11 +104,7 @@ impl RuleFormat for Aws {
         stores::reader_of(document).is_some() || audit::roles(document).is_some()
     }
 
-    fn read<'a>(
-        &'a self,
-        document: &'a Value,
-        issuer: Option<&'a str>,
-    ) -> Result<Vec<Reading<'a>>, NoIssuer> {
+    fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         let issuer = issuer.ok_or(NoIssuer)?;
         Ok(match stores::reader_of(document) {
             Some(store) => store.read(document, issuer),

@@ -1,10 +1,20 @@
 //! What a relay that signs in with Entra ID needs: its login, and the grant for Azure Database for PostgreSQL.
 
-use super::{CLIENT, NAME, inject::identity::AzureIdentity};
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+use tokio::time::Instant;
+
+use super::{CLIENT, NAME, inject::identity::AzureIdentity, signin::entra::Entra};
 use crate::{
     decision::{identity::Identity, sources::Sources},
     providers::relaying::{DatabaseAccount, Protocol, Relaying, SidecarLogin},
-    signin::relay::Route,
+    signin::{
+        Context,
+        cached::Cached,
+        exchange::{Error, Refusal},
+        relay::{Credential, Relay, Route, SharedSigner, Signer},
+    },
     trust::{Step, command, rule::Member},
 };
 
@@ -48,5 +58,32 @@ impl Relaying for AzureIdentity {
             format!("As the server's Entra administrator, make the user {user} for this client"),
             create,
         )]
+    }
+}
+
+struct AzureSigner {
+    tokens: Cached<Entra>,
+    resource: String,
+}
+
+pub fn signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
+    Ok(Arc::new(AzureSigner {
+        tokens: Cached::new(relay.login()?, context),
+        resource: relay.route.scope.clone(),
+    }))
+}
+
+impl Signer for AzureSigner {
+    fn credential(&self) -> BoxFuture<'_, Result<Credential, Error>> {
+        let token = self.tokens.get(self.resource.clone());
+        token.map_ok(|token| Credential::new(token.secret, self.tokens.login().who())).boxed()
+    }
+
+    fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
+        self.tokens.discard(&self.resource, got).map(|()| true).boxed()
+    }
+
+    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
+        Some(super::signin::cause(refusal)?.1)
     }
 }

@@ -2,9 +2,9 @@
 
 pub mod entra;
 pub mod metadata;
-pub mod relay;
 pub mod whoami;
 
+use entra::Entra;
 use futures::future::{BoxFuture, FutureExt};
 
 use super::{inject::identity::AzureIdentity, trust::MATCH_AUDIENCES};
@@ -17,7 +17,6 @@ use crate::{
     },
     trust::{Caller, command},
 };
-use entra::Entra;
 
 pub const AUTHORITY_FLAG: &str = "azure-authority-url";
 

@@ -18,7 +18,7 @@ use crate::{
         shell::{UnsafeWord, check_word, fail, required},
         strings,
         terraform::{Block, Name},
-        verdict::{Clause, Reading, Subjects},
+        verdict::{Clause, Reading, Readings, Subjects},
     },
 };
 
@@ -209,11 +209,7 @@ impl RuleFormat for Azure {
         credentials(document).is_some()
     }
 
-    fn read<'a>(
-        &'a self,
-        document: &'a Value,
-        issuer: Option<&'a str>,
-    ) -> Result<Vec<Reading<'a>>, NoIssuer> {
+    fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         let (issuer, mut ours) = (issuer.ok_or(NoIssuer)?, credentials(document).unwrap_or_default());
         ours.retain(|credential| credential["issuer"] == issuer);
         let subjects = ours

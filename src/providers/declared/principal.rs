@@ -22,7 +22,7 @@ use crate::{
         revoke::{Request, Revocation},
         rule::{Member, Rule, Warnings, group},
         shell::{UnsafeWord, check_word},
-        verdict::Reading,
+        verdict::Readings,
     },
 };
 
@@ -155,11 +155,7 @@ impl RuleFormat for Declared {
         self.service.is_vault() && Bounds::find(document).is_some()
     }
 
-    fn read<'a>(
-        &'a self,
-        document: &'a Value,
-        issuer: Option<&'a str>,
-    ) -> Result<Vec<Reading<'a>>, NoIssuer> {
+    fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         if let Some(authenticators) = Authenticators::find(document) {
             return Ok(vec![authenticators.read(issuer.ok_or(NoIssuer)?)]);
         }

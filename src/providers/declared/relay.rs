@@ -6,7 +6,7 @@ use futures::future::{BoxFuture, FutureExt};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Settings,
+    DEFINITION,
     declaration::{AuthPath, Service},
     identity::DeclaredIdentity,
 };
@@ -17,7 +17,6 @@ use crate::{
         sources::Sources,
     },
     providers::{
-        Definition,
         relaying::{DatabaseAccount, Listener, Protocol, Relaying, SidecarLogin},
         vault::{
             self,
@@ -59,11 +58,11 @@ pub fn signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
 impl DeclaredIdentity {
     fn sidecar_login(&self) -> Result<SidecarLogin, String> {
         if !self.service.is_vault() {
-            return Ok(SidecarLogin::new(Settings::SECTION, Login::OwnToken, None));
+            return Ok(SidecarLogin::new(DEFINITION.section, Login::OwnToken, None));
         }
         let no_url = || format!("the sidecar needs the url of {} in podvisa's config", self.service.name);
         let login = Login::Vault(self.vault().ok_or_else(no_url)?.login());
-        Ok(SidecarLogin::new(Settings::SECTION, login, self.service.ca_bundle.as_ref()))
+        Ok(SidecarLogin::new(DEFINITION.section, login, self.service.ca_bundle.as_ref()))
     }
 
     /// The ready-made relay to Vault itself.

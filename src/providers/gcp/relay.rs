@@ -1,15 +1,28 @@
 //! What a relay that signs in with Google needs: its login, and the grant for Cloud SQL.
 
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
+use tokio::time::Instant;
+
 use super::{
     NAME,
     inject::identity::{Delivery, GcpIdentity},
-    signin::sts::CLOUD_PLATFORM,
+    signin::{
+        REFUSALS,
+        sts::{CLOUD_PLATFORM, Google},
+        tokens::Tokens,
+    },
     trust::NO_CONDITION,
 };
 use crate::{
     decision::sources::Sources,
     providers::relaying::{DatabaseAccount, Protocol, Relaying, SidecarLogin},
-    signin::relay::Route,
+    signin::{
+        Context,
+        exchange::{Error, Refusal},
+        relay::{Credential, Relay, Route, SharedSigner, Signer},
+    },
     trust::{Caller, Step, command, rule::Member, shell::required},
 };
 
@@ -74,5 +87,36 @@ impl Relaying for GcpIdentity {
             "The instance needs the flag cloudsql.iam_authentication. The new user has no privileges yet"
                 .into(),
         )
+    }
+}
+
+struct GcpSigner {
+    tokens: Arc<Tokens>,
+    scopes: Vec<String>,
+    who: String,
+}
+
+pub fn signer(relay: &Relay, context: Context) -> anyhow::Result<SharedSigner> {
+    let google: Google = relay.login()?;
+    let who =
+        google.impersonation.as_ref().map_or("the pod's own principal", |account| &account.email).into();
+    let scopes = relay.route.scope.split(' ').map(Into::into).collect();
+    Ok(Arc::new(GcpSigner { tokens: Tokens::new(google, context), scopes, who }))
+}
+
+impl Signer for GcpSigner {
+    fn credential(&self) -> BoxFuture<'_, Result<Credential, Error>> {
+        self.tokens
+            .access(self.scopes.clone())
+            .map_ok(|token| Credential::new(token.secret, &self.who))
+            .boxed()
+    }
+
+    fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
+        self.tokens.discard(self.scopes.clone(), got).map(|()| true).boxed()
+    }
+
+    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
+        Some(refusal.find(REFUSALS)?.1)
     }
 }

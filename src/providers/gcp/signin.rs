@@ -1,12 +1,12 @@
 //! Signs an identity in to Google, and explains its refusals.
 
 pub mod metadata;
-pub mod relay;
 pub mod sts;
-mod tokens;
+pub mod tokens;
 pub mod whoami;
 
 use futures::future::{BoxFuture, FutureExt};
+use sts::{DEFAULT_LIFETIME, Google, Impersonation, Sts, address};
 
 use super::{
     Federation,
@@ -24,7 +24,6 @@ use crate::{
     },
     trust::{Caller, command, rule::Member, script},
 };
-use sts::{DEFAULT_LIFETIME, Google, Impersonation, Sts, address};
 
 pub const STS_FLAG: &str = "gcp-sts-url";
 pub const IAM_FLAG: &str = "gcp-iam-url";

@@ -15,7 +15,7 @@ use crate::trust::{
     rule::{Group, Limit, Member, Rule, Warnings, group},
     shell::{IN_AUDIENCES, UnsafeWord, check_word, required},
     terraform::{Block, Name},
-    verdict::Reading,
+    verdict::Readings,
 };
 
 const IMPERSONATION_ROLE: &str = "roles/iam.workloadIdentityUser";
@@ -205,11 +205,7 @@ impl RuleFormat for Gcp {
         document.get("bindings").or(document.get("etag")).is_some()
     }
 
-    fn read<'a>(
-        &'a self,
-        document: &'a Value,
-        issuer: Option<&'a str>,
-    ) -> Result<Vec<Reading<'a>>, NoIssuer> {
+    fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         Ok(policy::read(self, document, issuer))
     }
 

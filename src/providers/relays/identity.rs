@@ -98,9 +98,11 @@ impl<'a> Request<'a> {
             sources.rules.injector(provider.name()).map_or(Ok(None), |it| it.resolve(sources, pod))?;
         identity.and_then(|identity| provider.relaying(identity)).ok_or_else(|| {
             let (names, account) = (provider.names(), sources.object(Origin::ServiceAccount));
-            let key = names.keys.iter().find(|key| key.is_main).map_or("", |key| &key.name);
+            let key = names.main_keys().next().map_or("", |key| &key.name);
             let way_out = match sources.rules.injector(provider.name()) {
-                Some(it) if it.acts_on(key, sources.account.namespace) => format!("Give {account} {key}"),
+                Some(it) if it.declines(key, sources.account.namespace).is_none() => {
+                    format!("Give {account} {key}")
+                }
                 _ => format!("Set up {} in podvisa's config, and give {account} {key}", provider.name()),
             };
             let why =

@@ -24,7 +24,6 @@ use crate::{
         revoke::{Request, Revocation},
         rule::{Member, Rule, Warnings, group},
         shell::{UnsafeWord, fail},
-        verdict::Reading,
     },
 };
 
@@ -108,14 +107,6 @@ impl RuleFormat for RelayProvider {
             "A running pod still has this user. Put {key}={user} back and run podvisa revoke again, or end its sessions and change any password by hand."
         );
         Some(Revocation::by_hand(who.into(), vec![note]))
-    }
-
-    fn recognizes(&self, _: &Value) -> bool {
-        false
-    }
-
-    fn read<'a>(&'a self, _: &'a Value, _: Option<&'a str>) -> Result<Vec<Reading<'a>>, NoIssuer> {
-        Ok(Vec::new())
     }
 }
 

@@ -1,13 +1,9 @@
 //! Asks the sidecar to try each of the pod's relays.
 
-use super::Settings;
-use crate::{
-    providers::Definition,
-    signin::{
-        container::{Answer, ContainerEnv},
-        exchange::{Error, local_client, send},
-        relay::{REPORT_HEADER, REPORT_VARIABLE, Report},
-    },
+use crate::signin::{
+    container::{Answer, ContainerEnv},
+    exchange::{Error, local_client, send},
+    relay::{REPORT_HEADER, REPORT_VARIABLE, Report},
 };
 
 /// A server may admit a user to one database only.
@@ -25,6 +21,8 @@ pub async fn run(env: &ContainerEnv) -> Vec<Answer> {
     };
     match reports.await {
         Ok(all) => all.into_iter().map(|Report { name, result }| Answer { provider: name, result }).collect(),
-        Err(error) => vec![Answer { provider: Settings::SIGNS_IN_TO.into(), result: Err(error.to_string()) }],
+        Err(error) => {
+            vec![Answer { provider: super::DEFINITION.signs_in_to.into(), result: Err(error.to_string()) }]
+        }
     }
 }

@@ -2,19 +2,21 @@
 
 use serde_json::json;
 
-use crate::decision::container::UserContainer;
-use crate::providers::{
-    aws::{
-        arn::RoleArn,
-        inject::{
-            identity::{
-                BY_WAY_OF, CHAIN_NOTE, DEAD_END, POD_IDENTITY, POD_IDENTITY_WHO, REGIONS, ROLE, STS_NOTE,
-                TOKEN_FILE,
+use crate::{
+    decision::container::UserContainer,
+    providers::{
+        aws::{
+            arn::RoleArn,
+            inject::{
+                identity::{
+                    BY_WAY_OF, CHAIN_NOTE, DEAD_END, POD_IDENTITY, POD_IDENTITY_WHO, REGIONS, ROLE, STS_NOTE,
+                    TOKEN_FILE,
+                },
+                keys::{self, Keys},
             },
-            keys::{self, Keys},
         },
+        recovery::{Recovered, Served},
     },
-    recovery::{Recovered, Served},
 };
 
 /// The roles in a record, unchecked.

@@ -2,7 +2,7 @@
 
 use crate::decision::keys::{ACCOUNT, ACCOUNT_OR_POD, Effect, Key};
 
-pub static POD_IDENTITY: Key = Key::fixed("podvisa.dev/aws-pod-identity", ACCOUNT).that(Effect::Asks);
+pub static POD_IDENTITY: Key = Key::fixed_main("podvisa.dev/aws-pod-identity");
 pub static ASSUME_ROLE: Key = Key::fixed("podvisa.dev/aws-assume-role", ACCOUNT).that(Effect::Asks);
 pub static EXTERNAL_ID: Key = Key::fixed("podvisa.dev/aws-external-id", ACCOUNT);
 pub static PROFILES: Key = Key::fixed("podvisa.dev/aws-profiles", ACCOUNT).that(Effect::Asks);

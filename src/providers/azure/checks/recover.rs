@@ -2,15 +2,17 @@
 
 use serde_json::json;
 
-use crate::decision::container::UserContainer;
-use crate::providers::{
-    azure::{
-        CLIENT, MODE, TENANT,
-        inject::identity::{AUTHORITY, CLIENT_ID, NO_CLIENT_WHO, TENANT_ID, TOKEN_FILE},
-        settings::PUBLIC_AUTHORITY,
-        signin::metadata,
+use crate::{
+    decision::container::UserContainer,
+    providers::{
+        azure::{
+            CLIENT, MODE, TENANT,
+            inject::identity::{AUTHORITY, CLIENT_ID, NO_CLIENT_WHO, TENANT_ID, TOKEN_FILE},
+            settings::PUBLIC_AUTHORITY,
+            signin::metadata,
+        },
+        recovery::{Recovered, Served},
     },
-    recovery::{Recovered, Served},
 };
 
 /// The pod only chooses among Microsoft's own clouds.
