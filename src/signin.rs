@@ -12,7 +12,7 @@ pub mod sidecar;
 
 use std::{collections::BTreeMap, hash::Hash, path::PathBuf};
 
-use exchange::{Error, Refusal, Token};
+use exchange::{Cause, Error, Refusal, Token};
 use futures::future::BoxFuture;
 use rustls::pki_types::CertificateDer;
 
@@ -73,8 +73,10 @@ pub trait SignIn: Sync {
     /// Trades the cluster's token, and drops what it gets.
     fn sign_in<'a>(&'a self, attempt: Attempt<'a>) -> BoxFuture<'a, Result<SignedIn, Error>>;
 
-    /// What a refusal means. `None` for one that podvisa does not know.
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation>;
+    /// The commands that mend a refusal. `None` leaves that to [`usual_remedy`], and then to its whole rule.
+    fn remedy(&self, _cause: Cause, _refusal: &Refusal, _caller: Caller<'_>) -> Option<String> {
+        None
+    }
 
     /// The command that shows what it may do once it has signed in.
     fn permissions(&self) -> String;
@@ -109,15 +111,16 @@ impl From<String> for SignedIn {
     }
 }
 
-/// What a refusal means, and what to do about it.
-pub struct Explanation {
-    pub text: &'static str,
-    /// `None` when the fix is the whole trust rule.
-    pub command: Option<String>,
-}
-
 pub const UNPUBLISHED_KEYS: &str =
     "the key that signed the token is not among those that the service has from the issuer";
+
+pub fn usual_remedy(cause: Cause, caller: Caller<'_>) -> Option<String> {
+    match cause {
+        Cause::Keys => Some(publish_keys(caller)),
+        Cause::Advice(advice) => Some(format!("# {advice}")),
+        _ => None,
+    }
+}
 
 /// The fix for a service that fetches the keys by itself, and lacks one.
 pub fn publish_keys(caller: Caller<'_>) -> String {

@@ -142,6 +142,11 @@ pub struct RelayPart {
 }
 
 impl Part {
+    /// For a provider whose [`Mode`] stands in `key`.
+    pub fn with_password(key: &'static str, flags: Vec<(&'static str, String)>) -> Self {
+        Self { asked_by: AskedBy::Mode(key), flags, hostname: None, has_password: true, relay: None }
+    }
+
     pub fn speaks_http(&self) -> bool {
         self.relay.as_ref().is_none_or(|relay| relay.is_http)
     }

@@ -18,6 +18,7 @@ use clap::{Args, FromArgMatches};
 use inject::{chain, guard, identity, keys, lists, rebuild, request};
 use keys::Keys;
 use settings::Settings;
+pub use signin::sts::STS;
 use signin::{metadata, whoami};
 
 use super::{

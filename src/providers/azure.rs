@@ -14,6 +14,7 @@ use clap::{Args, FromArgMatches};
 use futures::FutureExt;
 use inject::{guard, identity, request};
 use settings::Settings;
+pub use signin::ENTRA;
 use signin::{metadata, whoami};
 
 use super::{

@@ -18,6 +18,7 @@ use inject::{adc, guard, identity, keys, request};
 use keys::Keys;
 use serde::Deserialize;
 use settings::Settings;
+pub use signin::STS;
 use signin::{metadata, whoami};
 
 use super::{

@@ -16,7 +16,7 @@ use crate::{
     },
     signin::{
         Attempt, SignedIn,
-        exchange::{Error, Refusal},
+        exchange::Error,
         relay::{Database, FLAG, REPORT_PATH, REPORT_VARIABLE, Relay, Route, Upstream},
     },
     trust::{Caller, Step, command, rule::Member},
@@ -66,11 +66,6 @@ pub trait Relaying: Principal {
         attempt: Attempt<'a>,
     ) -> BoxFuture<'a, Result<SignedIn, Error>> {
         self.sign_in(attempt)
-    }
-
-    /// What a refusal there means, if the database's steps would mend it.
-    fn missing_grant(&self, _refusal: &Refusal) -> Option<&'static str> {
-        None
     }
 }
 

@@ -126,7 +126,7 @@ impl HttpRelay {
         &self,
         work: impl Future<Output = Result<T, exchange::Error>>,
     ) -> Result<T, Failure> {
-        Ok(ask(&*self.signer, Instant::now() + self.time.min(SIGN_IN_TIME), work).await?)
+        Ok(ask(Instant::now() + self.time.min(SIGN_IN_TIME), work).await?)
     }
 
     /// Checks that the request is the pod's own, and takes the password out of it.

@@ -111,7 +111,7 @@ impl PostgresRelay {
     }
 
     async fn credential(&self, end: Instant) -> Result<(Credential, Instant), Failure> {
-        Ok((ask(&*self.signer, end, self.signer.credential()).await?, Instant::now()))
+        Ok((ask(end, self.signer.credential()).await?, Instant::now()))
     }
 
     async fn attempt(

@@ -19,7 +19,8 @@ use crate::{
     net::tls,
     providers::Definition,
     signin::{
-        relay::{REPORT_HEADER, REPORT_PATH, Relay, Report, Upstream},
+        container::Answer,
+        relay::{REPORT_HEADER, REPORT_PATH, Relay, Upstream},
         sidecar::{self, Shared},
     },
 };
@@ -126,7 +127,7 @@ async fn report(State(relays): State<Arc<Mutex<Named>>>, uri: Uri, headers: Head
             Running::Postgres(relay) => relay.who(database).await,
             Running::Http(relay) => relay.who().await,
         };
-        Report { name: name.clone(), result }
+        Answer { provider: name.clone(), result }
     });
     sidecar::json(StatusCode::OK, serde_json::json!(join_all(reports).await).to_string())
 }

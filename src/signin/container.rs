@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     Context, SignedIn, TokenSource,
-    exchange::{self, Error, Refusal},
+    exchange::{self, Error},
 };
 use crate::{
     decision::{
@@ -28,8 +28,8 @@ pub struct ContainerEnv {
     pub roots: Vec<CertificateDer<'static>>,
 }
 
-/// One line of `podvisa whoami`.
-#[derive(Debug, PartialEq, Eq)]
+/// One line of `podvisa whoami`. The sidecar gives one for each relay.
+#[derive(Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub struct Answer {
     pub provider: String,
     /// Who the pod is, or why it cannot sign in.
@@ -37,12 +37,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// `explain` is what `doctor` knows of the provider's refusals.
-    pub fn of(
-        provider: &str,
-        result: Result<SignedIn, Error>,
-        explain: impl FnOnce(&Refusal) -> Option<&'static str>,
-    ) -> Self {
+    pub fn of(provider: &str, result: Result<SignedIn, Error>) -> Self {
         let result = match result {
             Ok(SignedIn { who, verdict: Verdict::Admits }) => Ok(who),
             Ok(SignedIn {
@@ -53,7 +48,7 @@ impl Answer {
                 verdict: Verdict::Differs(why) | Verdict::Denies(why) | Verdict::OtherTarget(why),
                 ..
             }) => Err(Vec::from_iter(why.lines().map(exchange::one_line)).join("; ")),
-            Err(error) => Err(error.explained(explain)),
+            Err(error) => Err(error.explained()),
         };
         Self { provider: provider.into(), result }
     }
@@ -75,9 +70,9 @@ impl ContainerEnv {
         self.var(name).map_or(Ok(()), why)
     }
 
-    /// It also trusts the CAs in the file that `ca_variable` names.
-    pub fn context(&self, ca_variable: &str, token: TokenSource) -> Result<Context, Error> {
-        let own = tls::read_if_given(self.var(ca_variable).map(Path::new))?;
+    /// It also trusts the CAs in `ca_file`.
+    pub fn context(&self, ca_file: Option<&str>, token: TokenSource) -> Result<Context, Error> {
+        let own = tls::read_if_given(ca_file.map(Path::new))?;
         Ok(Context { client: exchange::client(&[self.roots.clone(), own].concat())?, token })
     }
 

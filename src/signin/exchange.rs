@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect};
 use rustls::pki_types::CertificateDer;
+use serde::de::DeserializeOwned;
 
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -12,11 +13,38 @@ pub struct Token<T = String> {
     pub expires: jiff::Timestamp,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Service {
+    pub name: &'static str,
+    /// `None` for a refusal that podvisa does not know.
+    pub explain: fn(&Refusal) -> Option<Explanation>,
+}
+
+/// The cause of a refusal, and what it means.
+pub type Explanation = (Cause, &'static str);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The rule does not admit the ServiceAccount.
+    Rule,
+    Issuer,
+    Audience,
+    Keys,
+    /// The first role or principal may not take the next.
+    SecondStep,
+    DatabaseGrant,
+    ApiDisabled,
+    /// Another setting at the service.
+    Setting,
+    /// No command is sure to mend it.
+    Advice(&'static str),
+}
+
 /// A token service's "no".
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{service} answered {status}: {code}{}{description}", if code.is_empty() { "" } else { ": " })]
+#[error("{} answered {status}: {code}{}{description}", service.name, if code.is_empty() { "" } else { ": " })]
 pub struct Refusal {
-    pub service: &'static str,
+    pub service: Service,
     pub status: StatusCode,
     /// The service's own name for the error, or nothing.
     pub code: String,
@@ -25,11 +53,15 @@ pub struct Refusal {
 
 /// A refusal that podvisa knows: its code, words from its description, its cause and its meaning. Services give one
 /// code for several causes, and tell them apart only in words. An empty code or no words fit all.
-pub type Known<C> = (&'static str, &'static str, C, &'static str);
+pub type Known = (&'static str, &'static str, Cause, &'static str);
 
 impl Refusal {
-    /// The cause and the meaning of the first row that fits.
-    pub fn find<C: Copy>(&self, rows: &[Known<C>]) -> Option<(C, &'static str)> {
+    pub fn explanation(&self) -> Option<Explanation> {
+        (self.service.explain)(self)
+    }
+
+    /// That of the first row that fits.
+    pub fn find(&self, rows: &[Known]) -> Option<Explanation> {
         let fits =
             |code: &str, words| (code.is_empty() || code == self.code) && self.description.contains(words);
         rows.iter().find(|(code, words, ..)| fits(code, *words)).map(|&(.., cause, meaning)| (cause, meaning))
@@ -62,10 +94,10 @@ impl Error {
         Self::Setup(why.into())
     }
 
-    /// Its text, after what `meaning` makes of a refusal.
-    pub fn explained(&self, meaning: impl FnOnce(&Refusal) -> Option<&'static str>) -> String {
-        let meaning = if let Self::Refused(refusal) = self { meaning(refusal) } else { None };
-        meaning.map_or(self.to_string(), |text| format!("{text}. {self}"))
+    /// Its text, after the meaning of a refusal.
+    pub fn explained(&self) -> String {
+        let known = if let Self::Refused(refusal) = self { refusal.explanation() } else { None };
+        known.map_or(self.to_string(), |(_, meaning)| format!("{meaning}. {self}"))
     }
 
     pub fn is_transient(&self) -> bool {
@@ -103,41 +135,56 @@ pub fn root_cause(error: reqwest::Error) -> String {
     anyhow::Error::new(error.without_url()).root_cause().to_string()
 }
 
-/// Returns the body of a success. `secret` is cut from a refusal, which may quote the request.
-pub async fn send(service: &'static str, request: RequestBuilder, secret: &str) -> Result<String, Error> {
-    let unreachable = |error| Error::Unreachable(service, root_cause(error));
-    let response = request.send().await.map_err(unreachable)?;
-    let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);
-    if status.is_success() {
-        return Ok(body);
+impl Service {
+    /// One whose refusals have no explanation.
+    pub const fn plain(name: &'static str) -> Self {
+        Self { name, explain: |_| None }
     }
-    let body = secret
-        .split('.')
-        .filter(|part| part.len() > 8)
-        .fold(body, |body, part| body.replace(part, "[token]"));
-    let (code, description) = cause(&body).unwrap_or((String::new(), body));
-    Err(Error::Refused(Refusal {
-        service,
-        status,
-        code: one_line(&code),
-        description: one_line(&description),
-    }))
-}
 
-/// Posts a form to an OAuth token endpoint. `secret` is the pod's token in it.
-pub async fn oauth(service: &'static str, request: RequestBuilder, secret: &str) -> Result<Token, Error> {
-    #[derive(serde::Deserialize)]
-    struct Reply {
-        access_token: String,
-        expires_in: u32,
+    /// The sidecar passes this service's refusals on.
+    pub const fn behind_sidecar(self) -> Self {
+        Self { name: "the sidecar", ..self }
     }
-    let asked = jiff::Timestamp::now();
-    let reply: Reply =
-        serde_json::from_str(&send(service, request, secret).await?).map_err(|_| Error::Garbled(service))?;
-    Ok(Token {
-        secret: reply.access_token,
-        expires: asked + jiff::SignedDuration::from_secs(reply.expires_in.into()),
-    })
+
+    /// Returns the body of a success. `secret` is cut from a refusal, which may quote the request.
+    pub async fn send(self, request: RequestBuilder, secret: &str) -> Result<String, Error> {
+        let unreachable = |error| Error::Unreachable(self.name, root_cause(error));
+        let response = request.send().await.map_err(unreachable)?;
+        let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);
+        if status.is_success() {
+            return Ok(body);
+        }
+        let body = secret
+            .split('.')
+            .filter(|part| part.len() > 8)
+            .fold(body, |body, part| body.replace(part, "[token]"));
+        let (code, description) = cause(&body).unwrap_or((String::new(), body));
+        Err(Error::Refused(Refusal {
+            service: self,
+            status,
+            code: one_line(&code),
+            description: one_line(&description),
+        }))
+    }
+
+    pub async fn json<T: DeserializeOwned>(self, request: RequestBuilder, secret: &str) -> Result<T, Error> {
+        serde_json::from_str(&self.send(request, secret).await?).map_err(|_| Error::Garbled(self.name))
+    }
+
+    /// Posts a form to an OAuth token endpoint. `secret` is the pod's token in it.
+    pub async fn oauth(self, request: RequestBuilder, secret: &str) -> Result<Token, Error> {
+        #[derive(serde::Deserialize)]
+        struct Reply {
+            access_token: String,
+            expires_in: u32,
+        }
+        let asked = jiff::Timestamp::now();
+        let reply: Reply = self.json(request, secret).await?;
+        Ok(Token {
+            secret: reply.access_token,
+            expires: asked + jiff::SignedDuration::from_secs(reply.expires_in.into()),
+        })
+    }
 }
 
 pub fn one_line(text: &str) -> String {

@@ -7,10 +7,7 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
-use super::{
-    TokenSource,
-    exchange::{Error, Refusal},
-};
+use super::{TokenSource, exchange::Error};
 
 /// The sidecar's flag. It holds a [`Relay`] as JSON, and may be repeated.
 pub const FLAG: &str = "relay";
@@ -103,14 +100,6 @@ impl Upstream {
     }
 }
 
-/// What the sidecar says of one relay, once it has tried it.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub name: String,
-    /// Who the pod is, or why it cannot sign in.
-    pub result: Result<String, String>,
-}
-
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
@@ -134,9 +123,6 @@ pub trait Signer: Send + Sync {
 
     /// Gives up a credential that it had at `got`, since the upstream refused it. Returns whether the next may differ.
     fn discard(&self, got: Instant) -> BoxFuture<'_, bool>;
-
-    /// What a token service's refusal means.
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str>;
 
     /// Makes a request the pod's.
     fn sign<'a>(&'a self, request: &'a mut reqwest::Request) -> BoxFuture<'a, Result<(), Error>> {
@@ -184,9 +170,5 @@ impl Signer for OwnToken {
 
     fn discard(&self, _: Instant) -> BoxFuture<'_, bool> {
         std::future::ready(false).boxed()
-    }
-
-    fn meaning(&self, _: &Refusal) -> Option<&'static str> {
-        None
     }
 }

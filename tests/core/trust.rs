@@ -2,6 +2,7 @@
 
 use podvisa::{
     decision,
+    providers::{aws, azure, gcp},
     signin::exchange::Refusal,
     trust::{
         Caller, Verdict,
@@ -214,13 +215,6 @@ fn an_issuer_that_iam_cannot_use_gets_a_warning() {
 
 #[test]
 fn a_refusal_gets_only_its_own_clouds_meaning_and_an_unknown_one_gets_none() {
-    let account = json!({
-        ROLE: arn("app"),
-        "iam.gke.io/gcp-service-account": "app@acme.iam.gserviceaccount.com",
-        "azure.workload.identity/client-id": "11111111-2222-3333-4444-555555555555",
-    });
-    let world = World::new(EVERY_CLOUD, &account);
-    let identities = decision::offered(world.context()).0.unwrap();
     for (provider, code, description, expected) in [
         ("azure", "unauthorized_client", "AADSTS700016: Application not found.", Some("no application")),
         ("azure", "invalid_grant", "AADSTS700213: No match.", Some("names this subject")),
@@ -242,12 +236,16 @@ fn a_refusal_gets_only_its_own_clouds_meaning_and_an_unknown_one_gets_none() {
         ("gcp", "PERMISSION_DENIED", "Request is prohibited by organization's policy.", None),
         ("aws", "InvalidIdentityToken", "Something new.", None),
     ] {
+        let service = match provider {
+            "aws" => aws::STS,
+            "azure" => azure::ENTRA,
+            _ => gcp::STS,
+        };
         let (code, description) = (code.into(), description.into());
-        let refusal = Refusal { service: "", status: http::StatusCode::BAD_REQUEST, code, description };
-        let meaning =
-            world.config.principal(identities.of(provider).unwrap()).unwrap().explain(&refusal, CALLER);
+        let refusal = Refusal { service, status: http::StatusCode::BAD_REQUEST, code, description };
+        let meaning = refusal.explanation();
         assert_eq!(meaning.is_some(), expected.is_some(), "{refusal}");
-        meaning.zip(expected).inspect(|(meaning, expected)| assert_has(meaning.text, expected));
+        meaning.zip(expected).inspect(|(meaning, expected)| assert_has(meaning.1, expected));
     }
 }
 
@@ -294,14 +292,11 @@ fn minio_pins_the_issuer_in_the_tokens_where_its_keys_come_from_another_address(
 
 #[test]
 fn seaweedfs_is_understood_in_its_old_words_and_its_new() {
-    let world = World::new(STORES, &json!({ROLE: "arn:aws:iam::role/app"}));
-    let identities = decision::offered(world.context()).0.unwrap();
     for words in ["expected client ID x", "token audience matches none of the configured client IDs"] {
         let (code, description) =
             ("InvalidParameterValue".into(), format!("invalid token audience: {words}"));
-        let refusal = Refusal { service: "", status: http::StatusCode::BAD_REQUEST, code, description };
-        let principal = world.config.principal(identities.of("aws").unwrap()).unwrap();
-        assert_has(principal.explain(&refusal, CALLER).unwrap().text, "another audience");
+        let refusal = Refusal { service: aws::STS, status: http::StatusCode::BAD_REQUEST, code, description };
+        assert_has(refusal.explanation().unwrap().1, "another audience");
     }
 }
 

@@ -24,10 +24,10 @@ use podvisa::{
         downcast,
     },
     signin::{
-        Attempt, Context, Explanation, Login, SignIn, SignedIn, TokenSource,
+        Attempt, Context, Login, SignIn, SignedIn, TokenSource,
         cached::Cached,
         container::{Answer, ContainerEnv},
-        exchange::{Error, Refusal, Token, oauth},
+        exchange::{Cause, Error, Service, Token},
         sidecar::{self, Shared},
     },
     trust::{
@@ -80,9 +80,9 @@ fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
         let [Some(team), Some(file)] = VARIABLES.map(|name| env.var(name)) else { return Vec::new() };
         let who = async {
             let login = TeamLogin { url: env.require("ACME_URL")?.into(), team: team.into() };
-            login.who(&env.context("ACME_CA_FILE", TokenSource::File(file.into()))?).await
+            login.who(&env.context(env.var("ACME_CA_FILE"), TokenSource::File(file.into()))?).await
         };
-        vec![Answer::of("acme", who.await, meaning)]
+        vec![Answer::of("acme", who.await)]
     })
 }
 
@@ -172,7 +172,7 @@ impl Login for TeamLogin {
 
     async fn credential(&self, context: &Context, (): &()) -> Result<Token, Error> {
         let token = context.token.read()?;
-        oauth("Acme", context.client.post(&self.url).form(&[("team", &self.team), ("jwt", &token)]), &token)
+        ACME.oauth(context.client.post(&self.url).form(&[("team", &self.team), ("jwt", &token)]), &token)
             .await
     }
 }
@@ -183,9 +183,12 @@ impl TeamLogin {
     }
 }
 
-fn meaning(refusal: &Refusal) -> Option<&'static str> {
-    (refusal.code == "not_a_member").then_some("the team does not list the ServiceAccount")
-}
+const ACME: Service = Service {
+    name: "Acme",
+    explain: |refusal| {
+        refusal.find(&[("not_a_member", "", Cause::Rule, "the team does not list the ServiceAccount")])
+    },
+};
 
 impl SignIn for Team {
     fn sign_in<'a>(&'a self, attempt: Attempt<'a>) -> BoxFuture<'a, Result<SignedIn, Error>> {
@@ -194,10 +197,6 @@ impl SignIn for Team {
             TeamLogin { url, team: self.who() }.who(&attempt.context(None)?).await
         }
         .boxed()
-    }
-
-    fn explain(&self, refusal: &Refusal, _: Caller<'_>) -> Option<Explanation> {
-        Some(Explanation { text: meaning(refusal)?, command: None })
     }
 
     fn permissions(&self) -> String {

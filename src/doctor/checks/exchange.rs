@@ -8,7 +8,7 @@ use crate::{
         signers::Signer,
     },
     providers::Principal,
-    signin::{SignedIn, exchange::Error},
+    signin::{SignedIn, exchange::Error, usual_remedy},
     trust::{Caller, Verdict},
 };
 
@@ -71,11 +71,10 @@ fn tell(
     fix: impl FnOnce(Option<String>) -> Option<crate::doctor::fix::Fix<'static>>,
 ) {
     match result {
-        Err(error @ Error::Refused(refusal)) if !error.is_transient() => match principal
-            .explain(refusal, caller)
-        {
-            Some(explanation) => {
-                entry.fault(format!("{}\n{refusal}", explanation.text), fix(explanation.command))
+        Err(error @ Error::Refused(refusal)) if !error.is_transient() => match refusal.explanation() {
+            Some((cause, meaning)) => {
+                let remedy = principal.remedy(cause, refusal, caller).or_else(|| usual_remedy(cause, caller));
+                entry.fault(format!("{meaning}\n{refusal}"), fix(remedy))
             }
             // A proxy's page says nothing of the token.
             None if refusal.code.is_empty() && refusal.description.starts_with('<') => {

@@ -8,7 +8,7 @@ use crate::{
         issuer::{self, DISCOVERY_PATH, Discovery, KEYS_PATH, Keys},
     },
     providers::checks::KeySource,
-    signin::exchange::{self, Error},
+    signin::exchange::{self, Error, Service},
 };
 
 impl Gatherer<'_> {
@@ -55,7 +55,7 @@ impl Gatherer<'_> {
 }
 
 async fn fetch<T: serde::de::DeserializeOwned>(web: &reqwest::Client, url: &str) -> Result<T, Unpublished> {
-    match exchange::send("the issuer", web.get(url), "").await {
+    match Service::plain("the issuer").send(web.get(url), "").await {
         Ok(body) => serde_json::from_str(&body)
             .map_err(|error| Unpublished::Wrong(format!("{url} is not the expected JSON: {error}"))),
         Err(Error::Refused(exchange::Refusal { status, .. })) => {

@@ -14,7 +14,7 @@ use super::{
     inject::{chain, identity::AwsIdentity},
     signin::{
         signature::{Key, is_s3, s3_path},
-        sts::{self, ANY_REGION, SIDECAR_SECONDS, Session, Start, Sts},
+        sts::{ANY_REGION, Session, Sts},
     },
     trust::iam::RoleName,
 };
@@ -27,7 +27,7 @@ use crate::{
     signin::{
         Context,
         cached::Cached,
-        exchange::{Error, Refusal},
+        exchange::Error,
         relay::{Credential, Relay, Route, SharedSigner, Signer, Upstream, secret_header},
     },
     trust::{Step, rule::Member},
@@ -70,22 +70,8 @@ impl Relaying for AwsIdentity {
             Upstream::Postgres(database) => database.host.clone(),
             Upstream::Http { url, .. } => host_of(url).unwrap_or_default(),
         };
-        let hop = self.second_role();
-        let (start, address) = match (self.role(), hop) {
-            (Some(role), _) => (Start::WebIdentity(role.to_string()), self.sts_address()),
-            (None, hop) => (
-                Start::Container(self.settings.pod_identity.full_uri.to_string()),
-                hop.map_or(Some(Default::default()), |hop| {
-                    sts::amazons_address(&hop.role, self.region.as_deref())
-                }),
-            ),
-        };
-        let (url, region) =
-            address.ok_or("the role is not Amazon's: add its store to aws.endpoints in podvisa's config")?;
-        let (session_name, hops) = (chain::session_name(sources), hop.into_iter().cloned().collect());
-        let sts = Sts { url, region, session_name, seconds: SIDECAR_SECONDS, start, hops };
-        let cas = self.endpoint.as_ref().and_then(|endpoint| endpoint.ca_bundle.as_ref());
-        Ok(SidecarLogin::new(NAME, Login { sts, region: self.region_for(&host) }, cas))
+        let sts = self.sts(self.second_role(), chain::session_name(sources), None)?;
+        Ok(SidecarLogin::new(NAME, Login { sts, region: self.region_for(&host) }, self.cas()))
     }
 
     fn database_steps(&self, account: &DatabaseAccount<'_>, member: &Member<'_>) -> Vec<Step> {
@@ -152,10 +138,6 @@ impl Signer for AwsSigner {
 
     fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
         self.sessions.discard(&(), got).map(|()| true).boxed()
-    }
-
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
-        Some(super::signin::cause(refusal)?.1)
     }
 
     fn sign<'a>(&'a self, request: &'a mut reqwest::Request) -> BoxFuture<'a, Result<(), Error>> {

@@ -15,10 +15,10 @@ use super::{
     trust::register::Issuer,
 };
 use crate::{
+    providers::ca_bundle::CaBundle,
     signin::{
-        Attempt, Context, Explanation, Login, SignIn, SignedIn,
-        exchange::{Error, Known, Refusal},
-        publish_keys,
+        Attempt, Context, Login, SignIn, SignedIn,
+        exchange::{Cause, Error, Explanation, Known, Refusal},
     },
     trust::{Caller, Verdict, annotate, command, script},
 };
@@ -50,20 +50,35 @@ impl AwsIdentity {
         )
     }
 
+    /// The way to its first role, and on to `hop`. `url` stands in for the address of STS.
+    pub fn sts(
+        &self,
+        hop: Option<&Hop>,
+        session_name: String,
+        url: Option<&String>,
+    ) -> Result<Sts, &'static str> {
+        let by_agent = || Start::Container(self.settings.pod_identity.full_uri.to_string());
+        let (start, address) = match (self.role(), hop) {
+            (Some(role), _) => (Start::WebIdentity(role.to_string()), self.sts_address()),
+            (None, Some(hop)) => (by_agent(), sts::amazons_address(&hop.role, self.region.as_deref())),
+            (None, None) => (by_agent(), Some(Default::default())),
+        };
+        let (own, region) = address.unzip();
+        let url = url
+            .cloned()
+            .or(own)
+            .ok_or("the role is not Amazon's: add its store to aws.endpoints in podvisa's config")?;
+        let (region, hops) = (region.unwrap_or(ANY_REGION.into()), Vec::from_iter(hop.cloned()));
+        Ok(Sts { url, region, session_name, seconds: sts::SIDECAR_SECONDS, start, hops })
+    }
+
     fn trial(&self, attempt: Attempt<'_>, hop: Option<&Hop>) -> Result<Sts, Error> {
-        let role =
-            self.role().ok_or(Error::setup("EKS Pod Identity is traded by the agent on the pod's node"))?;
-        let (own, region) = self.sts_address().unzip();
-        let url = attempt.endpoints.get(STS_FLAG).cloned().or(own);
+        self.role().ok_or(Error::setup("EKS Pod Identity is traded by the agent on the pod's node"))?;
+        // A second role's policy may pin the session's name.
+        let name = self.chain.as_ref().map_or("podvisa-doctor", |chain| &chain.session_name).into();
         Ok(Sts {
-            url: url
-                .ok_or(Error::setup("the role is not in AWS, and no entry of aws.endpoints matches it"))?,
-            region: region.unwrap_or_else(|| ANY_REGION.into()),
-            // A second role's policy may pin the session's name.
-            session_name: self.chain.as_ref().map_or("podvisa-doctor", |chain| &chain.session_name).into(),
             seconds: 900,
-            start: Start::WebIdentity(role.to_string()),
-            hops: hop.into_iter().cloned().collect(),
+            ..self.sts(hop, name, attempt.endpoints.get(STS_FLAG)).map_err(Error::setup)?
         })
     }
 
@@ -75,10 +90,8 @@ impl AwsIdentity {
 impl SignIn for AwsIdentity {
     fn sign_in<'a>(&'a self, attempt: Attempt<'a>) -> BoxFuture<'a, Result<SignedIn, Error>> {
         async move {
-            let endpoint = self.endpoint.as_deref();
-            let context =
-                attempt.context(endpoint.and_then(|it| Some(it.ca_bundle.as_ref()?.certificates())))?;
-            let store = endpoint.and_then(|endpoint| endpoint.url.as_deref());
+            let context = attempt.context(self.cas().map(CaBundle::certificates))?;
+            let store = self.endpoint.as_ref().and_then(|endpoint| endpoint.url.as_deref());
             let mut signed_in = self.trial(attempt, self.second_role())?.who(&context, store).await?;
             for (name, hop) in self.chain.iter().flat_map(|chain| &chain.profiles) {
                 let SignedIn { who, .. } = self.trial(attempt, Some(hop))?.who(&context, store).await?;
@@ -98,83 +111,68 @@ impl SignIn for AwsIdentity {
         command(["aws", "iam", "list-attached-role-policies", &name])
     }
 
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
+    fn remedy(&self, cause: Cause, refusal: &Refusal, caller: Caller<'_>) -> Option<String> {
         if let Some((store, role)) = self.store() {
-            let (cause, text) = store.cause(refusal)?;
-            let command = match cause {
-                stores::Cause::Audience => store
-                    .right_audience(self, role, refusal)
-                    .map(|right| annotate(caller, &self.keys.audience.name, right)),
-                stores::Cause::Keys => Some(publish_keys(caller)),
-                stores::Cause::Rule => None,
-            };
-            return Some(Explanation { text, command });
+            let right = store.right_audience(self, role, refusal).filter(|_| cause == Cause::Audience)?;
+            return Some(annotate(caller, &self.keys.audience.name, right));
         }
-        let ((cause, text), (iam, first)) = (cause(refusal)?, self.iam(caller).ok()?);
-        let command = match cause {
-            Cause::Provider => script(&[iam.register(&Issuer::beside(self.role()?, caller.issuer?))]),
-            Cause::Unvalidated => {
+        let (iam, first) = self.iam(caller).ok()?;
+        Some(match cause {
+            Cause::Issuer => script(&[iam.register(&Issuer::beside(self.role()?, caller.issuer?))]),
+            Cause::Setting => {
                 "aws iam list-open-id-connect-providers  # look for the cluster's issuer".into()
             }
-            Cause::Keys => publish_keys(caller),
-            Cause::Policy => script(&[iam.for_one_account().trust(&first, None)]),
-            Cause::SecondRole => {
+            Cause::Rule => script(&[iam.for_one_account().trust(&first, None)]),
+            Cause::SecondStep => {
                 // STS names the role that it refused.
                 let named = self.hops().find(|hop| refusal.description.ends_with(&*hop.role));
                 let refused = self.hops().filter(|hop| named.is_none_or(|named| named.role == hop.role));
                 script(&Vec::from_iter(refused.filter_map(|hop| self.hop_steps(hop, caller)).flatten()))
             }
-        };
-        Some(Explanation { text, command: Some(command) })
+            _ => return None,
+        })
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Cause {
-    /// IAM lacks the issuer, or its audience.
-    Provider,
-    Unvalidated,
-    Keys,
-    Policy,
-    SecondRole,
 }
 
 const INVALID: &str = "InvalidIdentityToken";
 const NO_KEY: &str = "AWS cannot get the key that signed the token from the issuer";
 const NO_SECOND: &str = "the first role signs in, and cannot take the second: it lacks the permission, or the second role \
                          does not exist, does not trust it, or wants another external ID";
-const REFUSALS: &[Known<Cause>] = &[
+const REFUSALS: &[Known] = &[
     (
         INVALID,
         "No OpenIDConnect provider",
-        Cause::Provider,
+        Cause::Issuer,
         "the cluster's issuer is not registered in this AWS account",
     ),
     (
         INVALID,
         "Incorrect token audience",
-        Cause::Provider,
+        Cause::Issuer,
         "the IAM provider does not list the token's audience",
     ),
     (INVALID, "retrieve verification key", Cause::Keys, NO_KEY),
     (
         INVALID,
         "could not be validated",
-        Cause::Unvalidated,
+        Cause::Setting,
         "the cluster's issuer is not registered in this AWS account, or does not publish the key that signed the token",
     ),
     ("IDPCommunicationError", "", Cause::Keys, NO_KEY),
     (
         "AccessDenied",
         "sts:AssumeRoleWithWebIdentity",
-        Cause::Policy,
+        Cause::Rule,
         "the role does not exist, or its trust policy names another issuer, subject or audience",
     ),
     // The sidecar passes a refusal on without saying which step it was.
-    ("AccessDenied", "sts:AssumeRole ", Cause::SecondRole, NO_SECOND),
+    ("AccessDenied", "sts:AssumeRole ", Cause::SecondStep, NO_SECOND),
 ];
 
-pub fn cause(refusal: &Refusal) -> Option<(Cause, &'static str)> {
-    let is_second = refusal.service == sts::SECOND_HOP && refusal.code == "AccessDenied";
-    if is_second { Some((Cause::SecondRole, NO_SECOND)) } else { refusal.find(REFUSALS) }
+fn explain(refusal: &Refusal) -> Option<Explanation> {
+    stores::ALL.iter().find_map(|store| refusal.find(store.refusals())).or_else(|| refusal.find(REFUSALS))
+}
+
+fn explain_second(refusal: &Refusal) -> Option<Explanation> {
+    refusal.find(&[("AccessDenied", "", Cause::SecondStep, NO_SECOND)]).or_else(|| explain(refusal))
 }

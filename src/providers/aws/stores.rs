@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{Aws, arn::RoleArn, endpoint::Kind, inject::identity::AwsIdentity};
 use crate::{
-    signin::exchange::Refusal,
+    signin::exchange::{Known, Refusal},
     trust::{
         Caller, NoIssuer, Step, Verdict,
         revoke::{Request, Revocation, Revoked},
@@ -59,8 +59,8 @@ pub trait Store: Sync {
     /// The command that shows what a role may do.
     fn permissions(&self, role: &RoleArn) -> String;
 
-    /// What a refusal means. The stores' codes are too coarse, so this goes by their words.
-    fn cause(&self, refusal: &Refusal) -> Option<(Cause, &'static str)>;
+    /// The stores' codes are too coarse, so these go by their words.
+    fn refusals(&self) -> &'static [Known];
 
     /// The audience that it would have taken, after it refused the token's.
     fn right_audience<'a>(
@@ -99,13 +99,6 @@ pub fn revoke(aws: &Aws, request: &Request<'_>) -> Vec<Revocation> {
         }
     }
     all
-}
-
-#[derive(Clone, Copy)]
-pub enum Cause {
-    Audience,
-    Keys,
-    Rule,
 }
 
 impl AwsIdentity {

@@ -12,7 +12,7 @@ use crate::{
     signin::{
         Context,
         cached::Cached,
-        exchange::{Error, Refusal},
+        exchange::Error,
         relay::{Credential, Relay, Route, SharedSigner, Signer},
     },
     trust::{Step, command, rule::Member},
@@ -81,9 +81,5 @@ impl Signer for AzureSigner {
 
     fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
         self.tokens.discard(&self.resource, got).map(|()| true).boxed()
-    }
-
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
-        Some(super::signin::cause(refusal)?.1)
     }
 }

@@ -11,13 +11,13 @@ use super::{inject::identity::AzureIdentity, trust::MATCH_AUDIENCES};
 use crate::{
     decision::identity::Identity,
     signin::{
-        Attempt, Explanation, Login, SignIn, SignedIn,
-        exchange::{Error, Refusal},
-        publish_keys,
+        Attempt, Login, SignIn, SignedIn,
+        exchange::{Cause, Error, Explanation, Refusal, Service},
     },
-    trust::{Caller, command},
+    trust::command,
 };
 
+pub const ENTRA: Service = Service { name: "Entra ID", explain };
 pub const AUTHORITY_FLAG: &str = "azure-authority-url";
 
 impl AzureIdentity {
@@ -43,33 +43,16 @@ impl SignIn for AzureIdentity {
         .boxed()
     }
 
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
-        let (cause, text) = cause(refusal)?;
-        let command = match cause {
-            Cause::Rule => None,
-            Cause::Keys => Some(publish_keys(caller)),
-            Cause::Setting(advice) => Some(format!("# {advice}")),
-        };
-        Some(Explanation { text, command })
-    }
-
     fn permissions(&self) -> String {
         command(["az", "role", "assignment", "list", "--all", &format!("--assignee={}", self.who())])
     }
 }
 
-pub enum Cause {
-    Rule,
-    Keys,
-    /// With advice, since no command is sure to mend it.
-    Setting(&'static str),
-}
-
 /// The OAuth code is the same for many causes. Entra ID's own opens the description.
-pub fn cause(refusal: &Refusal) -> Option<(Cause, &'static str)> {
+fn explain(refusal: &Refusal) -> Option<Explanation> {
     Some(match refusal.description.split(':').next()? {
         "AADSTS700211" => (Cause::Rule, "no federated credential names this issuer"),
-        "AADSTS700212" => (Cause::Setting(MATCH_AUDIENCES), "no federated credential names this audience"),
+        "AADSTS700212" => (Cause::Advice(MATCH_AUDIENCES), "no federated credential names this audience"),
         "AADSTS700213" => (Cause::Rule, "no federated credential names this subject"),
         "AADSTS7002138" => {
             (Cause::Rule, "a federated credential names this subject, but in another letter case")
@@ -79,19 +62,19 @@ pub fn cause(refusal: &Refusal) -> Option<(Cause, &'static str)> {
         }
         "AADSTS70025" => (Cause::Rule, "the application has no federated credential"),
         "AADSTS700016" => (
-            Cause::Setting(
+            Cause::Advice(
                 "Check the tenant, and that the annotation holds the client ID and not the object ID",
             ),
             "the tenant has no application with this client ID",
         ),
         "AADSTS90002" | "AADSTS900023" => (
-            Cause::Setting(
+            Cause::Advice(
                 "Check azure.workload.identity/tenant-id, and azure.tenantId and azure.cloud in podvisa's config",
             ),
             "Entra ID has no such tenant",
         ),
         "AADSTS5002738" => (
-            Cause::Setting("Give the API server an RSA key in --service-account-signing-key-file"),
+            Cause::Advice("Give the API server an RSA key in --service-account-signing-key-file"),
             "Entra ID does not take the algorithm that signed the token",
         ),
         "AADSTS50166" | "AADSTS501661" | "AADSTS7000272" => {

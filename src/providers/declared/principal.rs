@@ -14,8 +14,8 @@ use crate::{
         vault::{Role, policy::Bounds},
     },
     signin::{
-        Attempt, Explanation, SignIn, SignedIn,
-        exchange::{Error, Refusal},
+        Attempt, SignIn, SignedIn,
+        exchange::{Cause, Error, Refusal},
     },
     trust::{
         Caller, NoIssuer, RuleFormat, Target, Trust, Verdict,
@@ -194,11 +194,8 @@ impl SignIn for DeclaredIdentity {
         .boxed()
     }
 
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
-        if self.service.is_cluster() {
-            return kubernetes::signin::explain(refusal).map(|text| Explanation { text, command: None });
-        }
-        self.vault()?.explain(refusal, caller)
+    fn remedy(&self, cause: Cause, _: &Refusal, caller: Caller<'_>) -> Option<String> {
+        self.vault()?.remedy(cause, caller)
     }
 
     fn permissions(&self) -> String {

@@ -20,13 +20,13 @@ use crate::{
         relaying::{DatabaseAccount, Listener, Protocol, Relaying, SidecarLogin},
         vault::{
             self,
-            database::{self, DEFAULT_MOUNT, StaticRole},
+            database::{DEFAULT_MOUNT, StaticRole},
             signin::Jwt,
         },
     },
     signin::{
         Attempt, Context, SignIn, SignedIn,
-        exchange::{Error, Refusal},
+        exchange::Error,
         relay::{Credential, OwnToken, Relay, Route, SharedSigner, Upstream},
     },
     trust::{Caller, Step, rule::Member},
@@ -131,9 +131,5 @@ impl Relaying for DeclaredIdentity {
             login.try_out(&context, read).await
         }
         .boxed()
-    }
-
-    fn missing_grant(&self, refusal: &Refusal) -> Option<&'static str> {
-        database::meaning(refusal)
     }
 }

@@ -9,7 +9,6 @@ use super::{
     NAME,
     inject::identity::{Delivery, GcpIdentity},
     signin::{
-        REFUSALS,
         sts::{CLOUD_PLATFORM, Google},
         tokens::Tokens,
     },
@@ -20,7 +19,7 @@ use crate::{
     providers::relaying::{DatabaseAccount, Protocol, Relaying, SidecarLogin},
     signin::{
         Context,
-        exchange::{Error, Refusal},
+        exchange::Error,
         relay::{Credential, Relay, Route, SharedSigner, Signer},
     },
     trust::{Caller, Step, command, rule::Member, shell::required},
@@ -114,9 +113,5 @@ impl Signer for GcpSigner {
 
     fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
         self.tokens.discard(self.scopes.clone(), got).map(|()| true).boxed()
-    }
-
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
-        Some(refusal.find(REFUSALS)?.1)
     }
 }

@@ -18,13 +18,14 @@ use crate::{
     decision::identity::Identity,
     k8s::issuer::KEYS_PATH,
     signin::{
-        Attempt, Explanation, SignIn, SignedIn,
-        exchange::{Error, Known, Refusal},
+        Attempt, SignIn, SignedIn,
+        exchange::{Cause, Error, Known, Refusal, Service},
         publish_keys,
     },
     trust::{Caller, command, rule::Member, script},
 };
 
+pub const STS: Service = Service { name: "Google STS", explain: |refusal| refusal.find(REFUSALS) };
 pub const STS_FLAG: &str = "gcp-sts-url";
 pub const IAM_FLAG: &str = "gcp-iam-url";
 
@@ -76,16 +77,15 @@ impl SignIn for GcpIdentity {
         format!("gcloud projects get-iam-policy {} {flags}", project(self.settings.project_id.as_deref()))
     }
 
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
-        let (cause, text) = refusal.find(REFUSALS)?;
-        let command = match (cause, &self.federation) {
+    fn remedy(&self, cause: Cause, refusal: &Refusal, caller: Caller<'_>) -> Option<String> {
+        Some(match (cause, &self.federation) {
             (Cause::ApiDisabled, _) => {
                 // Google names the project that it charged, which need not be any that podvisa knows.
                 let named = refusal.description.split_once(" in project ").and_then(|(_, rest)| rest.split(' ').next());
                 format!("gcloud services enable sts.googleapis.com iamcredentials.googleapis.com --project={}", project(named))
             }
-            (Cause::Grant, _) => script(&self.grants(&Member::alone(self, caller))),
-            (Cause::NoProvider, Federation::Plain(plain)) => script(&provider::create(plain, &self.audience, caller)),
+            (Cause::SecondStep, _) => script(&self.grants(&Member::alone(self, caller))),
+            (Cause::Issuer, Federation::Plain(plain)) => script(&provider::create(plain, &self.audience, caller)),
             (Cause::Audience, Federation::Plain(plain)) => script(&[provider::add_audience(plain, &self.audience)]),
             (Cause::Keys, Federation::Plain(plain)) => format!(
                 "{}\n# If the provider holds uploaded keys, upload the present ones, which `podvisa issuer export` writes:\n# {}",
@@ -97,25 +97,13 @@ impl SignIn for GcpIdentity {
             (_, Federation::Fleet { .. }) => {
                 "# Compare gcp.pool and gcp.identityProvider in podvisa's config with the authority of the cluster's Membership".into()
             }
-        };
-        Some(Explanation { text, command: Some(command) })
+        })
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Cause {
-    ApiDisabled,
-    Grant,
-    NoProvider,
-    Audience,
-    Keys,
-    /// Another setting of the provider.
-    Provider,
 }
 
 const NO_KEY: &str = "Google cannot get the key that signed the token from the issuer";
 const NO_SUBJECT: &str = "the provider's attribute mapping gives no usable google.subject";
-pub const REFUSALS: &[Known<Cause>] = &[
+const REFUSALS: &[Known] = &[
     (
         "PERMISSION_DENIED",
         "is disabled",
@@ -125,20 +113,20 @@ pub const REFUSALS: &[Known<Cause>] = &[
     (
         "PERMISSION_DENIED",
         "serviceusage.",
-        Cause::Grant,
+        Cause::SecondStep,
         "the principal lacks roles/serviceusage.serviceUsageConsumer on the quota project",
     ),
     (
         "PERMISSION_DENIED",
         "iam.serviceAccounts.get",
-        Cause::Grant,
+        Cause::SecondStep,
         "the principal lacks roles/iam.workloadIdentityUser on the Google account, or that does not exist",
     ),
-    ("invalid_target", "", Cause::NoProvider, "the pool or the provider does not exist, or is disabled"),
+    ("invalid_target", "", Cause::Issuer, "the pool or the provider does not exist, or is disabled"),
     (
         "unauthorized_client",
         "attribute condition",
-        Cause::Provider,
+        Cause::Setting,
         "the provider's attribute condition rejects this ServiceAccount",
     ),
     (
@@ -150,11 +138,11 @@ pub const REFUSALS: &[Known<Cause>] = &[
     (
         "invalid_grant",
         "issuer in ID Token",
-        Cause::Provider,
+        Cause::Setting,
         "the provider trusts another issuer than this cluster's",
     ),
     ("invalid_grant", "connecting to the given credential's issuer", Cause::Keys, NO_KEY),
     ("invalid_grant", "signature", Cause::Keys, NO_KEY),
-    ("invalid_grant", "google.subject", Cause::Provider, NO_SUBJECT),
-    ("invalid_request", "google.subject", Cause::Provider, NO_SUBJECT),
+    ("invalid_grant", "google.subject", Cause::Setting, NO_SUBJECT),
+    ("invalid_request", "google.subject", Cause::Setting, NO_SUBJECT),
 ];

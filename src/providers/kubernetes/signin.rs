@@ -8,16 +8,15 @@ use serde_json::{Value, json};
 
 use super::{KUBECONFIG, NAME};
 use crate::{
-    net::tls,
     signin::{
         Context, SignedIn, TokenSource,
         container::{Answer, ContainerEnv},
-        exchange::{self, Error, Refusal, send},
+        exchange::{Cause, Error, Explanation, Refusal, Service},
     },
     text::yaml,
 };
 
-const SERVICE: &str = "the other cluster";
+const SERVICE: Service = Service { name: "the other cluster", explain };
 /// In the preset's kubeconfig.
 const USER: &str = "podvisa";
 
@@ -25,18 +24,16 @@ pub async fn who(url: &str, Context { client, token }: &Context) -> Result<Signe
     let address = format!("{}/apis/authentication.k8s.io/v1/selfsubjectreviews", url.trim_end_matches('/'));
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let token = &token.read()?;
-    let body = send(SERVICE, client.post(address).bearer_auth(token).json(&review), token).await?;
-    let reply: Value = serde_json::from_str(&body).unwrap_or_default();
-    let user = reply["status"]["userInfo"]["username"].as_str().ok_or(Error::Garbled(SERVICE))?;
+    let reply: Value = SERVICE.json(client.post(address).bearer_auth(token).json(&review), token).await?;
+    let user = reply["status"]["userInfo"]["username"].as_str().ok_or(Error::Garbled(SERVICE.name))?;
     Ok(format!("{user} at {url}").into())
 }
 
 /// An API server tells its reasons only to its log.
-pub fn explain(refusal: &Refusal) -> Option<&'static str> {
-    (refusal.status == StatusCode::UNAUTHORIZED).then_some(
+fn explain(refusal: &Refusal) -> Option<Explanation> {
+    (refusal.status == StatusCode::UNAUTHORIZED).then_some((Cause::Rule,
         "the other cluster's authentication config lacks this issuer, audience or subject, or it cannot fetch the \
-         issuer's keys. Its API server's log says which",
-    )
+         issuer's keys. Its API server's log says which"))
 }
 
 /// What the preset's kubeconfig says.
@@ -63,9 +60,8 @@ impl Kubeconfig {
     }
 
     async fn who(self, env: &ContainerEnv) -> Result<SignedIn, Error> {
-        let own = tls::read_if_given(self.ca_file.as_deref().map(Path::new))?;
-        let client = exchange::client(&[env.roots.clone(), own].concat())?;
-        who(&self.server, &Context { client, token: TokenSource::File(self.token_file.into()) }).await
+        who(&self.server, &env.context(self.ca_file.as_deref(), TokenSource::File(self.token_file.into()))?)
+            .await
     }
 }
 
@@ -74,5 +70,5 @@ pub async fn whoami(env: &ContainerEnv) -> Vec<Answer> {
     let paths =
         env.env.values().map(Path::new).filter(|path| path.is_absolute() && path.ends_with(KUBECONFIG));
     let found = BTreeSet::from_iter(paths).into_iter().filter_map(Kubeconfig::read);
-    join_all(found.map(async |config| Answer::of(NAME, config.who(env).await, explain))).await
+    join_all(found.map(async |config| Answer::of(NAME, config.who(env).await))).await
 }

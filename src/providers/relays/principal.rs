@@ -16,8 +16,8 @@ use crate::{
         relaying::DatabaseAccount,
     },
     signin::{
-        Attempt, Explanation, SignIn, SignedIn,
-        exchange::{Error, Refusal},
+        Attempt, SignIn, SignedIn,
+        exchange::{Cause, Error, Refusal},
     },
     trust::{
         Caller, NoIssuer, RuleFormat, Step, Target, Trust, Verdict,
@@ -120,13 +120,10 @@ impl SignIn for RelayIdentity {
         .boxed()
     }
 
-    fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
-        if let Some(text) = self.basis.missing_grant(refusal) {
-            return Some(Explanation { text, command: None });
-        }
+    fn remedy(&self, cause: Cause, _: &Refusal, _: Caller<'_>) -> Option<String> {
         // The basis has a finding of its own, with the commands.
-        let command = Some(format!("# Apply the fix for {}, with which it signs in", self.basis.provider()));
-        Some(Explanation { command, ..self.basis.explain(refusal, caller)? })
+        let of_basis = format!("# Apply the fix for {}, with which it signs in", self.basis.provider());
+        (cause != Cause::DatabaseGrant).then_some(of_basis)
     }
 
     fn permissions(&self) -> String {

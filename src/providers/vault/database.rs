@@ -12,18 +12,19 @@ use crate::{
     decision::config_map::sha256,
     providers::relaying::DatabaseAccount,
     signin::{
-        exchange::{Error, Known, Refusal, Token, send},
+        exchange::{Cause, Error, Known, Service, Token},
         relay::Credential,
     },
     trust::{Step, command, shell::required},
 };
 
 pub const DEFAULT_MOUNT: &str = "database";
-const SERVICE: &str = "Vault, asked for the static role,";
-const REFUSALS: &[Known<()>] = &[
-    ("", "permission denied", (), "no policy of Vault's role lets it read the static role"),
-    ("", "unknown role", (), "Vault has no such static role"),
-    ("", "no handler for route", (), "Vault has no database engine at this path"),
+const SERVICE: Service =
+    Service { name: "Vault, asked for the static role,", explain: |refusal| refusal.find(REFUSALS) };
+const REFUSALS: &[Known] = &[
+    ("", "permission denied", Cause::DatabaseGrant, "no policy of Vault's role lets it read the static role"),
+    ("", "unknown role", Cause::DatabaseGrant, "Vault has no such static role"),
+    ("", "no handler for route", Cause::DatabaseGrant, "Vault has no database engine at this path"),
 ];
 /// For jq. Vault resets the two types unless they are sent.
 const ADD_POLICY: &str =
@@ -33,12 +34,6 @@ const ADD_POLICY: &str =
 pub struct StaticRole {
     pub mount: String,
     pub name: String,
-}
-
-/// `None` for a refusal of anything else, such as the login.
-pub fn meaning(refusal: &Refusal) -> Option<&'static str> {
-    let (_, text) = refusal.find(REFUSALS)?;
-    (refusal.service == SERVICE).then_some(text)
 }
 
 impl StaticRole {
@@ -59,8 +54,7 @@ impl StaticRole {
             ttl: f64,
         }
         let (request, asked) = (vault.request(client, Method::GET, &self.path()), Timestamp::now());
-        let body = send(SERVICE, request.header(TOKEN_HEADER, token), token).await?;
-        let Reply { data } = serde_json::from_str(&body).map_err(|_| Error::Garbled(SERVICE))?;
+        let Reply { data } = SERVICE.json(request.header(TOKEN_HEADER, token), token).await?;
         let who = format!("the static role {}", self.name);
         Ok(Token {
             secret: Credential { secret: data.password, user: Some(data.username), who },

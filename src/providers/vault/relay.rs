@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    database::{self, StaticRole},
-    signin::{self, Jwt, NAMESPACE_HEADER, SERVICE, TOKEN_HEADER},
+    database::StaticRole,
+    signin::{Jwt, NAMESPACE_HEADER, SERVICE, TOKEN_HEADER},
 };
 use crate::signin::{
     Context, Login,
     cached::Cached,
-    exchange::{Error, Refusal, Token, send},
+    exchange::{Error, Refusal, Token},
     relay::{Credential, Route, SharedSigner, Signer, secret_header},
 };
 
@@ -44,10 +44,6 @@ impl Signer for Tokens {
         self.0.discard(&(), got).map(|()| true).boxed()
     }
 
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
-        signin::meaning(refusal)
-    }
-
     fn sign<'a>(&'a self, request: &'a mut reqwest::Request) -> BoxFuture<'a, Result<(), Error>> {
         async {
             let token = secret_header(&self.credential().await?.secret)?;
@@ -71,7 +67,7 @@ impl Signer for Tokens {
             let token = self.credential().await?.secret;
             let request =
                 self.0.login().request(&self.0.context().client, Method::GET, "auth/token/lookup-self");
-            send(SERVICE, request.header(TOKEN_HEADER, &token), &token).await
+            SERVICE.send(request.header(TOKEN_HEADER, &token), &token).await
         };
         async move { status == StatusCode::FORBIDDEN && is_forbidden(&look_up.await) }.boxed()
     }
@@ -133,9 +129,5 @@ impl Signer for Passwords {
             true
         }
         .boxed()
-    }
-
-    fn meaning(&self, refusal: &Refusal) -> Option<&'static str> {
-        database::meaning(refusal).or_else(|| signin::meaning(refusal))
     }
 }

@@ -8,16 +8,16 @@ use serde_json::{Value, json};
 use super::{NAME, NAMESPACE, Role, TOKEN, VARIABLES, policy::FOR_PEOPLE};
 use crate::{
     signin::{
-        Context, Explanation, Login, SignedIn, TokenSource, UNPUBLISHED_KEYS,
+        Context, Login, SignedIn, TokenSource, UNPUBLISHED_KEYS,
         container::{Answer, ContainerEnv},
-        exchange::{Error, Known, Refusal, Token, send},
+        exchange::{Cause, Error, Known, Service, Token},
         publish_keys,
         relay::Credential,
     },
     trust::{Caller, strings},
 };
 
-pub const SERVICE: &str = "Vault";
+pub const SERVICE: Service = Service { name: "Vault", explain: |refusal| refusal.find(REFUSALS) };
 pub const TOKEN_HEADER: &str = "x-vault-token";
 pub const NAMESPACE_HEADER: &str = "x-vault-namespace";
 /// For a token that never expires.
@@ -50,7 +50,7 @@ impl Jwt {
         let who = work(token.clone()).await;
         // A policy may forbid this, and the token then expires by itself.
         let revoke = self.request(&context.client, Method::POST, "auth/token/revoke-self");
-        send(SERVICE, revoke.header(TOKEN_HEADER, &token.secret), &token.secret).await.ok();
+        SERVICE.send(revoke.header(TOKEN_HEADER, &token.secret), &token.secret).await.ok();
         who.map(Into::into)
     }
 }
@@ -74,8 +74,8 @@ impl Login for Jwt {
         }
         let (token, asked) = (&context.token.read()?, Timestamp::now());
         let login = self.request(&context.client, Method::POST, &format!("auth/{}/login", self.path));
-        let body = send(SERVICE, login.json(&json!({"role": self.role, "jwt": token})), token).await?;
-        let Reply { auth } = serde_json::from_str(&body).map_err(|_| Error::Garbled(SERVICE))?;
+        let Reply { auth } =
+            SERVICE.json(login.json(&json!({"role": self.role, "jwt": token})), token).await?;
         let who = format!("the role {}, with the policies {}", self.role, strings(&auth.policies).join(", "));
         let seconds = if auth.lease_duration == 0 { DAY } else { auth.lease_duration };
         let expires = asked + SignedDuration::from_secs(seconds.into());
@@ -97,33 +97,24 @@ impl Role<'_> {
         self.vault("read", &["-field=token_policies", &self.role_path()])
     }
 
-    pub fn explain(&self, refusal: &Refusal, caller: Caller<'_>) -> Option<Explanation> {
-        let (cause, text) = refusal.find(REFUSALS)?;
+    pub fn remedy(&self, cause: Cause, caller: Caller<'_>) -> Option<String> {
         let read_config = self.vault("read", &[&format!("auth/{}/config", self.path)]);
-        let command = match cause {
-            Cause::Rule => None,
+        match cause {
             Cause::Issuer => Some(read_config),
             Cause::Keys => Some(format!(
                 "{}\n# If this shows jwt_validation_pubkeys, Vault uses only those keys. Replace them, or set oidc_discovery_url:\n{read_config}",
                 publish_keys(caller)
             )),
-        };
-        Some(Explanation { text, command })
+            _ => None,
+        }
     }
-}
-
-#[derive(Clone, Copy)]
-enum Cause {
-    Rule,
-    Issuer,
-    Keys,
 }
 
 const OTHER_SUBJECT: &str = "Vault's role names another subject";
 const NO_METHOD: &str = "Vault has no JWT auth method set up at this path and namespace";
 const OTHER_ISSUER: &str = "this auth method trusts another issuer. Give this cluster a method of its own, with authPath in podvisa's config";
 /// Vault gives no codes, only these words.
-const REFUSALS: &[Known<Cause>] = &[
+const REFUSALS: &[Known] = &[
     ("", "audience claim", Cause::Rule, "Vault's role does not list the token's audience"),
     ("", "(sub) claim", Cause::Rule, OTHER_SUBJECT),
     ("", r#"claim "sub""#, Cause::Rule, OTHER_SUBJECT),
@@ -135,11 +126,6 @@ const REFUSALS: &[Known<Cause>] = &[
     ("", "verifying token signature", Cause::Keys, UNPUBLISHED_KEYS),
 ];
 
-/// Of a refused login.
-pub fn meaning(refusal: &Refusal) -> Option<&'static str> {
-    Some(refusal.find(REFUSALS)?.1)
-}
-
 pub async fn whoami(env: &ContainerEnv) -> Option<Answer> {
     let [url, path, name, file] = VARIABLES;
     let token = TokenSource::File(env.var(file)?.into());
@@ -148,7 +134,7 @@ pub async fn whoami(env: &ContainerEnv) -> Option<Answer> {
         let path = env.require(path)?.trim_start_matches("auth/");
         let role =
             Role { url: env.require(url)?, namespace: env.var(NAMESPACE), path, name: env.require(name)? };
-        role.who(&env.context("VAULT_CACERT", token)?).await
+        role.who(&env.context(env.var("VAULT_CACERT"), token)?).await
     };
-    Some(Answer::of(NAME, who.await, meaning))
+    Some(Answer::of(NAME, who.await))
 }

@@ -92,7 +92,7 @@ fn boto3_settings(aws: &AwsIdentity, container: &UserContainer<'_>) -> impl Iter
         check("AWS_RETRY_MODE", &|own| ["legacy", "standard", "adaptive"].contains(&own)),
         check("AWS_DEFAULTS_MODE", &|own| DEFAULTS_MODES.contains(&&*own.to_lowercase())),
         // podvisa fills in a blank variable that it has a value for.
-        check(CA_FILES[0], &|own| aws.gives_cas() || !own.is_empty()),
+        check(CA_FILES[0], &|own| aws.cas().is_some() || !own.is_empty()),
     ];
     all.into_iter().flatten()
 }
@@ -159,7 +159,7 @@ fn web_identity(aws: &AwsIdentity, role: &RoleArn, container: &UserContainer<'_>
         REGIONS.iter().for_each(|name| check(name, &is_region, &effect));
     }
     all.extend(stray_token(aws, role, container));
-    let (files, who) = match container.sets(CA_FILES[0]) || aws.gives_cas() {
+    let (files, who) = match container.sets(CA_FILES[0]) || aws.cas().is_some() {
         true => (&CA_FILES[..1], "boto3, the AWS CLI and the SDK for Go"),
         false => (&CA_FILES[1..], "boto3 and the AWS CLI"),
     };

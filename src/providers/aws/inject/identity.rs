@@ -17,13 +17,16 @@ use crate::{
         sources::Sources,
         values::{Audience, Region},
     },
-    providers::aws::{
-        Keys, NAME, Settings,
-        arn::RoleArn,
-        checks::concerns,
-        endpoint::{Endpoint, Kind},
-        signin::metadata,
-        stores::minio,
+    providers::{
+        aws::{
+            Keys, NAME, Settings,
+            arn::RoleArn,
+            checks::concerns,
+            endpoint::{Endpoint, Kind},
+            signin::metadata,
+            stores::minio,
+        },
+        ca_bundle::CaBundle,
     },
 };
 
@@ -106,8 +109,8 @@ impl AwsIdentity {
         self.role().is_some() && self.sidecar.is_none()
     }
 
-    pub fn gives_cas(&self) -> bool {
-        self.endpoint.as_ref().is_some_and(|endpoint| endpoint.ca_bundle.is_some())
+    pub fn cas(&self) -> Option<&CaBundle> {
+        self.endpoint.as_ref()?.ca_bundle.as_ref()
     }
 
     /// Whether it has only the two variables that the EKS and Pod Identity webhooks give.
@@ -128,7 +131,7 @@ impl Identity for AwsIdentity {
 
     fn who(&self) -> String {
         let first = self.role().map_or(POD_IDENTITY_WHO, |role| role);
-        match self.chain.as_ref().and_then(|chain| chain.default.as_ref()) {
+        match self.second_role() {
             Some(hop) => format!("{}{BY_WAY_OF}{first}", hop.role),
             None => first.into(),
         }

@@ -52,9 +52,7 @@ pub fn choose(aws: &mut AwsIdentity, sources: &Sources<'_>, pod: &Pod<'_>) -> Re
 /// Many clients ignore the variables for another address, or the file that holds a second role.
 fn is_default_for(aws: &AwsIdentity) -> bool {
     match aws.settings.mode {
-        DefaultMode::Auto => {
-            aws.endpoint.is_some() || aws.chain.as_ref().is_some_and(|chain| chain.default.is_some())
-        }
+        DefaultMode::Auto => aws.endpoint.is_some() || aws.second_role().is_some(),
         DefaultMode::File => false,
         DefaultMode::Metadata => true,
     }
@@ -66,8 +64,8 @@ fn part(aws: &AwsIdentity, sources: &Sources<'_>) -> Result<Part, &'static str> 
             "the sidecar serves one role, and profiles start from the first. Keep either the second role or the profiles",
         );
     }
-    metadata::part(aws, &super::chain::session_name(sources))
-        .ok_or("the role is not Amazon's: add its store to aws.endpoints in podvisa's config")
+    let sts = aws.sts(aws.second_role(), super::chain::session_name(sources), None)?;
+    Ok(metadata::part(aws, sts))
 }
 
 /// The sidecar serves only the ServiceAccount's role, and the file lets a container keep its own.

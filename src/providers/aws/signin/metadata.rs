@@ -10,7 +10,7 @@ use super::sts::{ANY_REGION, SIDECAR_SECONDS, Start, Sts};
 use crate::{
     decision::{
         identity::{Dir, EnvVar, Grant, Purpose},
-        sidecar::{AskedBy, LOOPBACK, Part, password, password_file},
+        sidecar::{LOOPBACK, Part, password, password_file},
     },
     providers::{
         aws::{
@@ -48,23 +48,21 @@ pub fn grant(dir: &Dir<'_>) -> Grant {
     Grant { variables, files: vec![password_file(PASSWORD_FILE)] }
 }
 
-/// The values of [`Flags`] for one pod. `None` when no address of STS is known.
-pub fn part(aws: &AwsIdentity, session_name: &str) -> Option<Part> {
-    let ((url, region), folder) = (aws.sts_address()?, &aws.settings.mount_path);
-    let hop = aws.chain.as_ref().and_then(|chain| chain.default.as_ref());
-    let has_cas = aws.endpoint.as_ref().is_some_and(|endpoint| endpoint.ca_bundle.is_some());
+/// The values of [`Flags`] for one pod.
+pub fn part(aws: &AwsIdentity, sts: Sts) -> Part {
+    let (folder, hop) = (&aws.settings.mount_path, sts.hops.first());
     let flags = [
         ("aws-token-file", Some(format!("{folder}/{TOKEN}"))),
         ("aws-role", aws.role().map(ToString::to_string)),
-        ("aws-sts-url", Some(url)),
-        ("aws-region", Some(region)),
-        ("aws-session-name", Some(session_name.into())),
+        ("aws-sts-url", Some(sts.url)),
+        ("aws-region", Some(sts.region)),
+        ("aws-session-name", Some(sts.session_name)),
         ("aws-assume-role", hop.map(|hop| hop.role.to_string())),
         ("aws-external-id", hop.and_then(|hop| hop.external_id.as_ref()).map(ToString::to_string)),
-        ("aws-ca-bundle", has_cas.then(|| format!("{folder}/{}", CaBundle::PATH))),
+        ("aws-ca-bundle", aws.cas().map(|_| format!("{folder}/{}", CaBundle::PATH))),
     ];
     let flags = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
-    Some(Part { asked_by: AskedBy::Mode(&MODE.name), flags, hostname: None, has_password: true, relay: None })
+    Part::with_password(&MODE.name, flags)
 }
 
 #[derive(Debug, clap::Args)]
@@ -94,13 +92,6 @@ pub struct Flags {
     aws_ca_bundle: Option<PathBuf>,
 }
 
-struct Server {
-    gate: Gate,
-    sessions: Cached<Sts>,
-    /// The one that callers end up in.
-    role: String,
-}
-
 impl Flags {
     pub fn routes(self, shared: &Shared) -> anyhow::Result<Option<Router>> {
         let (Some(token_file), Some(role), Some(url)) =
@@ -109,7 +100,7 @@ impl Flags {
             return Ok(None);
         };
         let context = shared.context(token_file, self.aws_ca_bundle)?;
-        let last = self.aws_assume_role.as_deref().unwrap_or(&role).into();
+        let last: String = self.aws_assume_role.as_deref().unwrap_or(&role).into();
         let sts = Sts {
             url,
             region: self.aws_region,
@@ -120,22 +111,25 @@ impl Flags {
                 self.aws_assume_role.map(|role| Hop { role, external_id: self.aws_external_id }),
             ),
         };
-        let server =
-            Server { gate: shared.gate("Authorization")?, sessions: Cached::new(sts, context), role: last };
-        Ok(Some(Router::new().route(PATH, get(credentials)).with_state(Arc::new(server))))
+        let server = Arc::new((shared.gate("Authorization")?, Cached::new(sts, context), last));
+        Ok(Some(Router::new().route(PATH, get(credentials)).with_state(server)))
     }
 }
 
-async fn credentials(State(server): State<Arc<Server>>, uri: Uri, headers: HeaderMap) -> Response {
-    if let Some(refusal) = server.gate.refusal(&uri, &headers) {
+/// With the role that callers end up in.
+type Server = Arc<(Gate, Cached<Sts>, String)>;
+
+async fn credentials(State(server): State<Server>, uri: Uri, headers: HeaderMap) -> Response {
+    let (gate, sessions, role) = &*server;
+    if let Some(refusal) = gate.refusal(&uri, &headers) {
         return refusal;
     }
-    let credentials = match server.sessions.get(()).await {
+    let credentials = match sessions.get(()).await {
         Ok(session) => session.secret.credentials,
         Err(error) => return sidecar::failure(&error),
     };
     let reply = json!({
-        "RoleArn": server.role,
+        "RoleArn": role,
         "AccessKeyId": credentials.access_key_id,
         "SecretAccessKey": credentials.secret_access_key,
         "Token": credentials.session_token,

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use aws_sigv4::http_request::SignableBody;
 use http::Method;
+use reqwest::RequestBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::signature::Key;
@@ -14,14 +15,15 @@ use crate::{
     },
     signin::{
         Context, Login,
-        exchange::{Error, Token, local_client, send},
+        exchange::{Error, Service, Token, local_client},
     },
 };
 
 /// Amazon's or a store's.
-pub const SERVICE: &str = "STS";
-pub const SECOND_HOP: &str = "STS, asked for the second role,";
-const LOCAL: &str = "the sidecar or the node's agent";
+pub const STS: Service = Service { name: "STS", explain: super::explain };
+const SECOND_HOP: Service =
+    Service { name: "STS, asked for the second role,", explain: super::explain_second };
+const LOCAL: Service = Service { name: "the sidecar or the node's agent", ..STS };
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 const VERSION: (&str, &str) = ("Version", "2011-06-15");
 /// An hour is the most that a second role can have.
@@ -101,18 +103,14 @@ impl Login for Sts {
             Start::WebIdentity(role) => {
                 let form = self.form("AssumeRoleWithWebIdentity", role, Some(("WebIdentityToken", token)));
                 let request = client.post(&self.url).header(FORM.0, FORM.1).body(form);
-                session(SERVICE, &send(SERVICE, request, token).await?, role)?
+                session(STS, request, token, role).await?
             }
             Start::Container(url) => container_session(url, token).await?,
         };
         for Hop { role, external_id } in &self.hops {
             let form = self.form("AssumeRole", role, external_id.as_deref().map(|id| ("ExternalId", id)));
             let request = self.signed(client, &held.credentials, "sts", Method::POST, &self.url, form)?;
-            let next = session(
-                SECOND_HOP,
-                &send(SECOND_HOP, request, &held.credentials.session_token).await?,
-                role,
-            )?;
+            let next = session(SECOND_HOP, request, &held.credentials.session_token, role).await?;
             held = Session { who: format!("{}, by way of {}", next.who, held.who), ..next };
         }
         Ok(Token { expires: held.credentials.expiration, secret: held })
@@ -120,13 +118,13 @@ impl Login for Sts {
 }
 
 async fn container_session(url: &str, password: &str) -> Result<Session, Error> {
-    let body = send(LOCAL, local_client()?.get(url).header("Authorization", password), password).await?;
+    let body = LOCAL.send(local_client()?.get(url).header("Authorization", password), password).await?;
     let reply: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
     let account = reply["AccountId"].as_str().map(|account| format!(" in account {account}"));
     let unnamed = || format!("the role that EKS associates{}", account.unwrap_or_default());
     Ok(Session {
         who: reply["RoleArn"].as_str().map_or_else(unnamed, Into::into),
-        credentials: serde_json::from_str(&body).map_err(|_| Error::Garbled(LOCAL))?,
+        credentials: serde_json::from_str(&body).map_err(|_| Error::Garbled(LOCAL.name))?,
     })
 }
 
@@ -151,7 +149,7 @@ impl Sts {
         method: Method,
         url: &str,
         body: String,
-    ) -> Result<reqwest::RequestBuilder, Error> {
+    ) -> Result<RequestBuilder, Error> {
         let key = Key { credentials: by, region: &self.region, service, time: SystemTime::now() };
         let signature =
             key.sign(method.as_str(), url, [FORM].into_iter(), SignableBody::Bytes(body.as_bytes()))?;
@@ -162,7 +160,12 @@ impl Sts {
     }
 }
 
-fn session(service: &'static str, body: &str, role: &str) -> Result<Session, Error> {
+async fn session(
+    service: Service,
+    request: RequestBuilder,
+    secret: &str,
+    role: &str,
+) -> Result<Session, Error> {
     #[derive(Deserialize)]
     struct Response {
         #[serde(rename = "AssumeRoleWithWebIdentityResult", alias = "AssumeRoleResult")]
@@ -179,7 +182,8 @@ fn session(service: &'static str, body: &str, role: &str) -> Result<Session, Err
     struct User {
         arn: Option<String>,
     }
-    let Response { result } = quick_xml::de::from_str(body).map_err(|_| Error::Garbled(service))?;
+    let body = service.send(request, secret).await?;
+    let Response { result } = quick_xml::de::from_str(&body).map_err(|_| Error::Garbled(service.name))?;
     let arn = result.assumed_role_user.and_then(|user| user.arn).filter(|arn| !arn.is_empty());
     Ok(Session { who: arn.unwrap_or_else(|| role.into()), credentials: result.credentials })
 }

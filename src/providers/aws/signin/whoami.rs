@@ -1,7 +1,7 @@
 //! Signs in to AWS or a store as an SDK in the container would.
 
 use super::{
-    cause, metadata,
+    metadata,
     profiles::{self, Profiles, Route},
     sts::{self, ANY_REGION, Start, Sts},
 };
@@ -16,12 +16,11 @@ use crate::{
             chain::{CONFIG_FILE, Hop},
             identity::{AwsIdentity, Mode, POD_IDENTITY, REGIONS, ROLE, STATIC_KEY, TOKEN_FILE},
         },
-        stores,
     },
     signin::{
         TokenSource,
         container::{Answer, ContainerEnv},
-        exchange::{Error, Refusal},
+        exchange::Error,
     },
 };
 
@@ -29,9 +28,6 @@ use crate::{
 type Logins = Vec<(String, Result<(Sts, TokenSource), Error>)>;
 
 pub async fn run(env: &ContainerEnv) -> Vec<Answer> {
-    let explain = |refusal: &Refusal| {
-        stores::ALL.iter().find_map(|store| Some(store.cause(refusal)?.1)).or_else(|| Some(cause(refusal)?.1))
-    };
     let in_home = |usual| Some(format!("{}/{usual}", env.var("HOME")?.trim_end_matches('/')));
     let files = profiles::FILES
         .map(|(variable, usual, _)| env.var(variable).map(Into::into).or_else(|| in_home(usual)));
@@ -42,9 +38,9 @@ pub async fn run(env: &ContainerEnv) -> Vec<Answer> {
     for (name, login) in logins.flatten().unwrap_or_else(|error| vec![(NAME.into(), Err(error))]) {
         let who = async {
             let (sts, token) = login?;
-            sts.who(&env.context("AWS_CA_BUNDLE", token)?, store).await
+            sts.who(&env.context(env.var("AWS_CA_BUNDLE"), token)?, store).await
         };
-        answers.push(Answer::of(&name, who.await, explain));
+        answers.push(Answer::of(&name, who.await));
         // The other profiles start from the same first role, and would repeat its fault.
         if answers[0].result.is_err() {
             break;

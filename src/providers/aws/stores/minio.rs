@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::{Value, json};
 
-use super::{Cause, Store, grant};
+use super::{Store, grant};
 use crate::{
     decision::config_map::sha256,
     k8s::issuer,
@@ -22,7 +22,7 @@ use crate::{
     },
     signin::{
         UNPUBLISHED_KEYS,
-        exchange::{Error, Refusal, send},
+        exchange::{Cause, Error, Known, Refusal, Service},
     },
     trust::{
         Caller, NoIssuer, Step, Verdict, difference,
@@ -124,8 +124,8 @@ impl Store for Minio {
         format!("mc admin policy list {ALIAS}")
     }
 
-    fn cause(&self, refusal: &Refusal) -> Option<(Cause, &'static str)> {
-        refusal.find(&[
+    fn refusals(&self) -> &'static [Known] {
+        &[
             (
                 "",
                 "claim invalid",
@@ -140,7 +140,7 @@ impl Store for Minio {
             ),
             ("", "No public key found", Cause::Keys, UNPUBLISHED_KEYS),
             ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
-        ])
+        ]
     }
 
     fn right_audience<'a>(&self, aws: &'a AwsIdentity, role: &RoleArn, _: &'a Refusal) -> Option<&'a str> {
@@ -159,10 +159,10 @@ pub async fn ask(
 ) -> Result<Verdict, Error> {
     let url = issuer::url(url, "/minio/admin/v3/accountinfo");
     let request = sts.signed(client, &session.credentials, "s3", http::Method::GET, &url, String::new())?;
-    let account: Value = match send("MinIO", request, &session.credentials.session_token).await {
-        Ok(body) => serde_json::from_str(&body).unwrap_or_default(),
+    let account: Value = match Service::plain("MinIO").json(request, &session.credentials.session_token).await
+    {
         Err(error) if error.is_transient() => return Err(error),
-        Err(_) => Value::Null,
+        other => other.unwrap_or_default(),
     };
     // The session's token repeats the claims of the pod's.
     let claims = issuer::claims(&session.credentials.session_token).unwrap_or_default();

@@ -6,12 +6,15 @@ mod revoke;
 use policy::File;
 use serde_json::{Value, json};
 
-use super::{Cause, Store, grant};
+use super::{Store, grant};
 use crate::{
     decision::config_map::sha256,
     k8s::issuer::{self, KEYS_PATH},
     providers::aws::{arn::RoleArn, endpoint::Kind, inject::identity::AwsIdentity},
-    signin::{UNPUBLISHED_KEYS, exchange::Refusal},
+    signin::{
+        UNPUBLISHED_KEYS,
+        exchange::{Cause, Known, Refusal},
+    },
     trust::{
         Caller, NoIssuer, Step, Verdict, command,
         revoke::{NOBODY, Revocation, Revoked},
@@ -145,12 +148,12 @@ impl Store for Seaweedfs {
         format!("{} {FILE}", command(["jq", "--arg", "name", role.name(), program]))
     }
 
-    fn cause(&self, refusal: &Refusal) -> Option<(Cause, &'static str)> {
-        let other_audience = "SeaweedFS takes another audience from this cluster than the token's";
-        refusal.find(&[
-            ("", EXPECTED, Cause::Audience, other_audience),
+    fn refusals(&self) -> &'static [Known] {
+        const OTHER_AUDIENCE: &str = "SeaweedFS takes another audience from this cluster than the token's";
+        &[
+            ("", EXPECTED, Cause::Audience, OTHER_AUDIENCE),
             // From version 4.24, which does not say which audience it takes. The rule's command then does.
-            ("", "matches none of the configured client IDs", Cause::Audience, other_audience),
+            ("", "matches none of the configured client IDs", Cause::Audience, OTHER_AUDIENCE),
             (
                 "",
                 "trust policy denies",
@@ -166,7 +169,7 @@ impl Store for Seaweedfs {
             ("", "role not found", Cause::Rule, "SeaweedFS has no such role"),
             ("", "not found in JWKS", Cause::Keys, UNPUBLISHED_KEYS),
             ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
-        ])
+        ]
     }
 
     fn right_audience<'a>(&self, _: &'a AwsIdentity, _: &RoleArn, refusal: &'a Refusal) -> Option<&'a str> {

@@ -2,7 +2,7 @@
 
 use crate::signin::{
     Context, Login,
-    exchange::{Error, Token, oauth},
+    exchange::{Error, Token},
 };
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -43,6 +43,6 @@ impl Login for Entra {
             ("client_assertion", &assertion),
         ];
         let url = format!("{}/{}/oauth2/v2.0/token", self.authority.trim_end_matches('/'), self.tenant);
-        oauth("Entra ID", context.client.post(url).form(&form), &assertion).await
+        super::ENTRA.oauth(context.client.post(url).form(&form), &assertion).await
     }
 }

@@ -10,7 +10,7 @@ use super::entra::Entra;
 use crate::{
     decision::{
         identity::{EnvVar, Identity, Purpose},
-        sidecar::{AskedBy, LOOPBACK, Part, password},
+        sidecar::{LOOPBACK, Part, password},
         values::is_word,
     },
     providers::azure::{
@@ -42,7 +42,7 @@ pub fn part(azure: &AzureIdentity) -> Option<Part> {
         ("azure-tenant-id", tenant),
         ("azure-authority-url", authority),
     ];
-    Some(Part { asked_by: AskedBy::Mode(&MODE.name), flags, hostname: None, has_password: true, relay: None })
+    Some(Part::with_password(&MODE.name, flags))
 }
 
 #[derive(Debug, clap::Args)]

@@ -1,7 +1,7 @@
 //! Signs in to Azure as an SDK in the container would.
 
 use super::{
-    cause,
+    ENTRA,
     entra::Entra,
     metadata::{ENDPOINT, HEADER, PASSWORD},
 };
@@ -16,13 +16,13 @@ use crate::{
     signin::{
         Login, SignedIn, TokenSource,
         container::{Answer, ContainerEnv},
-        exchange::{Error, local_client, send},
+        exchange::{Error, local_client},
     },
 };
 
 pub async fn run(env: &ContainerEnv) -> Option<Answer> {
     env.var(TOKEN_FILE).or(env.var(ENDPOINT))?;
-    Some(Answer::of(NAME, who(env).await, |refusal| Some(cause(refusal)?.1)))
+    Some(Answer::of(NAME, who(env).await))
 }
 
 async fn who(env: &ContainerEnv) -> Result<SignedIn, Error> {
@@ -38,13 +38,13 @@ async fn who(env: &ContainerEnv) -> Result<SignedIn, Error> {
     let entra = Entra { authority: authority.into(), tenant: tenant.into(), client_id: client_id.into() };
     let resource = entra.any_resource();
     if let Some(file) = env.var(TOKEN_FILE) {
-        let context = env.context("REQUESTS_CA_BUNDLE", TokenSource::File(file.into()))?;
+        let context = env.context(env.var("REQUESTS_CA_BUNDLE"), TokenSource::File(file.into()))?;
         entra.credential(&context, &resource.into()).await?;
     } else {
         let pairs = [("api-version", "2019-08-01"), ("resource", resource), ("client_id", client_id)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let request = local_client()?.get(format!("{}?{query}", env.require(ENDPOINT)?));
-        send("the sidecar", request.header(HEADER, env.require(PASSWORD)?), "").await?;
+        ENTRA.behind_sidecar().send(request.header(HEADER, env.require(PASSWORD)?), "").await?;
     }
     Ok(entra.who().into())
 }

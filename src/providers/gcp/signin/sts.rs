@@ -4,18 +4,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use super::STS;
 use crate::{
     k8s::issuer,
     providers::gcp::inject::adc::JWT,
     signin::{
         Context, Login,
-        exchange::{Error, Token, oauth, send},
+        exchange::{Error, Service, Token},
     },
 };
 
 pub const CLOUD_PLATFORM: &str = "https://www.googleapis.com/auth/cloud-platform";
 pub const DEFAULT_LIFETIME: i64 = 3600;
-const IAM: &str = "Google IAM Credentials";
+const IAM: Service = Service { name: "Google IAM Credentials", ..STS };
 
 /// The address of one of Google's APIs, unless another is given.
 pub fn address(given: Option<&str>, service: &str, universe: &str) -> String {
@@ -59,7 +60,7 @@ impl Login for Sts {
             ("subject_token_type", JWT),
             ("subject_token", &token),
         ];
-        oauth("Google STS", context.client.post(format!("{}/v1/token", self.url)).form(&form), &token).await
+        STS.oauth(context.client.post(format!("{}/v1/token", self.url)).form(&form), &token).await
     }
 }
 
@@ -107,7 +108,7 @@ impl Impersonation {
         let Reply { token } = self.generate(client, federated, "generateIdToken", body).await?;
         let expires =
             issuer::claims(&token).and_then(|claims| Timestamp::from_second(claims["exp"].as_i64()?).ok());
-        Ok(Token { secret: token, expires: expires.ok_or(Error::Garbled(IAM))? })
+        Ok(Token { secret: token, expires: expires.ok_or(Error::Garbled(IAM.name))? })
     }
 
     async fn generate<T: DeserializeOwned>(
@@ -122,6 +123,6 @@ impl Impersonation {
         if let Some(project) = &self.quota_project {
             request = request.header("x-goog-user-project", project);
         }
-        serde_json::from_str(&send(IAM, request, &federated.secret).await?).map_err(|_| Error::Garbled(IAM))
+        IAM.json(request, &federated.secret).await
     }
 }

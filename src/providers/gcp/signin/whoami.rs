@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    REFUSALS,
+    STS,
     metadata::HOST,
     sts::{DEFAULT_LIFETIME, Google, Impersonation, Sts},
 };
@@ -13,7 +13,7 @@ use crate::{
     signin::{
         TokenSource,
         container::{Answer, ContainerEnv},
-        exchange::{Error, local_client, send},
+        exchange::{Error, local_client},
     },
 };
 
@@ -22,14 +22,14 @@ pub async fn run(env: &ContainerEnv) -> Option<Answer> {
         Some(file) => by_file(env, file).await,
         None => by_sidecar(env.var(HOST)?).await,
     };
-    Some(Answer::of(NAME, who.map(Into::into), |refusal| Some(refusal.find(REFUSALS)?.1)))
+    Some(Answer::of(NAME, who.map(Into::into)))
 }
 
 async fn by_sidecar(host: &str) -> Result<String, Error> {
     let client = local_client()?;
     let get = |entry: &str| {
         let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/{entry}");
-        send("the sidecar", client.get(url).header("Metadata-Flavor", "Google"), "")
+        STS.behind_sidecar().send(client.get(url).header("Metadata-Flavor", "Google"), "")
     };
     get("token").await?;
     get("email").await
@@ -57,7 +57,7 @@ async fn by_file(env: &ContainerEnv, path: &str) -> Result<String, Error> {
         sts: Sts { url: sts.trim_end_matches("/v1/token").into(), audience: audience.into() },
         impersonation,
     };
-    let context = env.context("REQUESTS_CA_BUNDLE", TokenSource::File(token_file.into()))?;
+    let context = env.context(env.var("REQUESTS_CA_BUNDLE"), TokenSource::File(token_file.into()))?;
     google.sign_in(&context).await?;
     let claims = issuer::claims(&context.token.read()?).unwrap_or_default();
     let direct = || format!("{} in {audience}", claims["sub"].as_str().unwrap_or_default());
