@@ -3,6 +3,7 @@
 pub mod credentials;
 pub mod diff;
 pub mod kinds;
+pub mod objects;
 mod owners;
 pub mod pods;
 pub mod read;
@@ -10,6 +11,7 @@ pub mod read;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::{
+    config::installation::Installation,
     decision::{
         self, Refusal,
         finding::{Finding, Kind},
@@ -33,10 +35,7 @@ pub struct Inventory {
     pub namespace: Option<String>,
     /// Whether a cluster was read. Manifests do not show all that exists.
     pub is_live: bool,
-    /// Whether the config may not be the webhook's, so that bindings and providers may be missing.
-    pub config_is_in_doubt: bool,
-    /// Why the config could not be read at all. The default then stands in for it, and nothing may be judged by that.
-    pub unread_config: Option<String>,
+    pub installation: Installation,
     pub survey: Survey,
     /// By namespace and name, each with its UID.
     pub accounts: BTreeMap<(String, String), Option<String>>,
@@ -90,18 +89,15 @@ impl Inventory {
 
     /// For commands that print a script, which could otherwise be for another service or audience than the pods'.
     pub fn ensure_config_is_read(&self) -> anyhow::Result<()> {
-        let Some(why) = &self.unread_config else { return Ok(()) };
+        let Some(why) = self.installation.unread() else { return Ok(()) };
         anyhow::bail!(self.about(format_args!(
             "{why}, and it decides which services and audiences the commands are for. \
              Pass --config with a copy of it, or ask an administrator to run this"
         )))
     }
 
-    /// Starts a message with the cluster that it is about.
     pub fn about(&self, message: impl std::fmt::Display) -> String {
-        self.context
-            .as_ref()
-            .map_or_else(|| message.to_string(), |context| format!("context {context}: {message}"))
+        about(self.context.as_deref(), message)
     }
 }
 
@@ -133,4 +129,9 @@ pub fn shared_issuers(inventories: &[Inventory]) -> Vec<String> {
         )
     };
     contexts.into_iter().filter(|(_, contexts)| contexts.len() > 1).map(warning).collect()
+}
+
+/// Starts a message with the cluster that it is about, if there are several.
+pub fn about(context: Option<&str>, message: impl std::fmt::Display) -> String {
+    context.map_or_else(|| message.to_string(), |context| format!("context {context}: {message}"))
 }

@@ -132,7 +132,7 @@ pub fn audit<'a>(inventories: &'a [Inventory], documents: &'a [(String, Value)])
                 reading.clauses.iter().for_each(|clause| index.apply(clause, reading.access.as_ref(), rule));
             }
         }
-        let lacking = inventories.iter().filter(|it| it.unread_config.is_some());
+        let lacking = inventories.iter().filter(|it| it.installation.unread().is_some());
         let mut lacking =
             lacking.filter(|it| it.survey.config.readers_of(document).next().is_none()).peekable();
         if lacking.peek().is_some() {
@@ -256,7 +256,7 @@ impl<'a> Index<'a> {
             provider.is_some_and(|(provider, issuer)| provider.on_platform(issuer).is_some());
         if is_unserved && rule.target.is_none() {
             Status::Asks
-        } else if is_unserved || is_on_platform || inventory.unread_config.is_some() {
+        } else if is_unserved || is_on_platform || inventory.installation.unread().is_some() {
             Status::NotJudged
         } else {
             Status::DoesNotAsk

@@ -15,7 +15,6 @@ use crate::{
         pods::{Count, Counts},
         sharing,
     },
-    providers::Provider,
     trust::Target,
 };
 
@@ -65,14 +64,14 @@ pub fn not_judged(inventories: &[Inventory]) -> Vec<String> {
         Some(inventory.about(format_args!(
             "{}, so podvisa sees only annotations and what it gave to pods. Bindings, `allow`, drift and \
              the providers that need config are not judged. Pass --config",
-            inventory.unread_config.as_ref()?
+            inventory.installation.unread()?
         )))
     };
     inventories.iter().filter_map(about).collect()
 }
 
 fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &'a (String, String)) {
-    let (namespace, name, has_config) = (&*account.0, &*account.1, inventory.unread_config.is_none());
+    let (namespace, name, has_config) = (&*account.0, &*account.1, inventory.installation.unread().is_none());
     let mut counts: Option<Counts> =
         inventory.pods.as_ref().map(|usage| usage.0.get(account).cloned().unwrap_or_default());
     let row = |count: Option<Count>| {

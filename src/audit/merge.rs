@@ -12,7 +12,7 @@ use crate::{
     providers::Provider,
     text::terminal::printable,
     trust::{
-        Caller, NoIssuer, RuleFormat,
+        Caller, NoIssuer,
         rule::{Member, Rule, Warnings},
     },
 };

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::{
     decision::verifier,
-    inventory::credentials::{Carried, sources::Source},
+    inventory::{credentials::Carried, kinds::Link},
 };
 
 /// Of the sources that could not be read, how many a message names.
@@ -52,6 +52,7 @@ pub fn report(all: &[Carried]) -> Report<'_> {
 }
 
 fn add<'a>(report: &mut Report<'a>, carried: &'a Carried) {
+    let lacks_config = carried.inventory.installation.unread().is_some();
     let (mut unread, mut not_judged) = (BTreeSet::new(), BTreeSet::new());
     for ((namespace, workload), containers) in &carried.workloads {
         let mut all = BTreeMap::<(&str, Found<'_>), (&str, bool)>::new();
@@ -78,17 +79,17 @@ fn add<'a>(report: &mut Report<'a>, carried: &'a Carried) {
             let marks = [
                 ("by-name", found.is_by_name),
                 ("pod", !in_template),
-                ("needs-config", kind.needs_config && !carried.config_is_unread),
+                ("needs-config", kind.needs_config && !lacks_config),
             ];
             report.secrets.push(Row {
-                context: carried.context.as_deref(),
+                context: carried.inventory.context.as_deref(),
                 namespace,
                 workload,
                 service_account,
                 container,
                 variable: found.variable.clone(),
                 file: found.file.clone(),
-                source: found.source.map_or("spec".into(), ToString::to_string),
+                source: found.source.map_or("spec".into(), Link::reference),
                 key: found.key,
                 kind: &kind.name,
                 annotation: &kind.annotation,
@@ -96,19 +97,18 @@ fn add<'a>(report: &mut Report<'a>, carried: &'a Carried) {
             });
         }
     }
-    let config = carried.config_is_unread.then(|| {
+    let config = lacks_config.then(|| {
         "podvisa's config could not be read, so the variables of the providers that it declares are not known. \
          Pass --config"
             .to_owned()
     });
-    let context = carried.context.as_ref().map(|context| format!("context {context}: ")).unwrap_or_default();
     let messages = config.into_iter().chain(about_unread(&unread)).chain(not_judged);
-    report.not_judged.extend(messages.map(|message| format!("{context}{message}")));
+    report.not_judged.extend(messages.map(|message| carried.inventory.about(message)));
 }
 
-fn about_unread(unread: &BTreeSet<&Source>) -> Option<String> {
+fn about_unread(unread: &BTreeSet<&Link>) -> Option<String> {
     let mut named: Vec<_> =
-        unread.iter().take(MOST_NAMED).map(|it| format!("{}/{it}", it.namespace)).collect();
+        unread.iter().take(MOST_NAMED).map(|it| format!("{}/{}", it.namespace, it.reference())).collect();
     if unread.len() > MOST_NAMED {
         named.push(format!("and {} more", unread.len() - MOST_NAMED));
     }

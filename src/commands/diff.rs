@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{connection::Format, scope::Clusters};
 use crate::{
     config::Reader,
+    inventory,
     inventory::{
         diff::{Change, Forecast, PartKind},
         read::Pods,
@@ -75,9 +76,8 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
 }
 
 fn write_text(mut out: impl Write, Row { context, forecast }: &Row<'_>) -> io::Result<()> {
-    let context = context.map(|context| format!("context {context}: ")).unwrap_or_default();
     let mut line = |text: String| writeln!(out, "{}", printable(&text));
-    line(format!("{context}{}/{}", forecast.namespace, forecast.workload))?;
+    line(inventory::about(*context, format_args!("{}/{}", forecast.namespace, forecast.workload)))?;
     forecast.refusals.iter().try_for_each(|reason| line(format!("  refused: {reason}")))?;
     for Change { place, from, to } in &forecast.changes {
         for (sign, value) in [('-', from), ('+', to)] {

@@ -19,6 +19,7 @@ use crate::{
         identities::{self, Row},
     },
     config::Reader,
+    inventory,
     inventory::read::Pods,
     trust::verdict::Access,
 };
@@ -46,7 +47,8 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         .scope
         .read(reader, None, if args.rules.is_empty() { Pods::Counted } else { Pods::Unread })
         .await?;
-    identities::not_judged(&inventories).iter().for_each(|message| warn(message));
+    let not_judged = identities::not_judged(&inventories);
+    not_judged.iter().for_each(|message| warn(message));
     let (several, wide) = (inventories.len() > 1, args.output == Format::Wide);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.rules.is_empty() {
@@ -58,9 +60,7 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         }
         let identities = identities::rows(&inventories);
         match args.output {
-            Format::Json => {
-                write_json(&mut out, &List { identities, not_judged: identities::not_judged(&inventories) })?
-            }
+            Format::Json => write_json(&mut out, &List { identities, not_judged })?,
             _ if identities.is_empty() => eprintln!("No identities found."),
             _ => write_identities(&mut out, &identities, several, wide)?,
         }
@@ -75,44 +75,29 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
 }
 
 fn write_identities(mut out: impl Write, rows: &[Row<'_>], several: bool, wide: bool) -> io::Result<()> {
-    let columns = [
-        ("CONTEXT", several),
-        ("NAMESPACE", true),
-        ("SERVICEACCOUNT", true),
-        ("PROVIDER", true),
-        ("IDENTITY", true),
-        ("SOURCE", true),
-        ("PODS", true),
-        ("DRIFTED", true),
-        ("MARKS", true),
-        ("AUDIENCE", wide),
-        ("FURTHER-ROLES", wide),
-        ("SHARED-WITH", wide && several),
-    ];
     let cells = |row: &Row<'_>| {
         let more =
             (!wide && !row.further_roles.is_empty()).then(|| format!(" (+{})", row.further_roles.len()));
         [
-            cell(row.context),
-            row.namespace.into(),
-            row.service_account.into(),
-            cell(row.provider.as_ref()),
-            cell(row.identity.as_ref()) + &cell(more),
-            cell(row.source),
-            cell(row.pods),
-            cell(row.drifted),
-            row.marks.join(","),
-            cell(row.audience.as_ref()),
-            row.further_roles.join(","),
-            Vec::from_iter(row.shared_with.iter().copied()).join(","),
+            ("CONTEXT", several, cell(row.context)),
+            ("NAMESPACE", true, row.namespace.into()),
+            ("SERVICEACCOUNT", true, row.service_account.into()),
+            ("PROVIDER", true, cell(row.provider.as_ref())),
+            ("IDENTITY", true, cell(row.identity.as_ref()) + &cell(more)),
+            ("SOURCE", true, cell(row.source)),
+            ("PODS", true, cell(row.pods)),
+            ("DRIFTED", true, cell(row.drifted)),
+            ("MARKS", true, row.marks.join(",")),
+            ("AUDIENCE", wide, cell(row.audience.as_ref())),
+            ("FURTHER-ROLES", wide, row.further_roles.join(",")),
+            ("SHARED-WITH", wide && several, Vec::from_iter(row.shared_with.iter().copied()).join(",")),
         ]
     };
-    table::write(&mut out, columns, rows.iter().map(cells))?;
-    out.flush()?;
+    table::write(&mut out, rows.iter().map(cells))?;
     let reasons: BTreeSet<_> =
         rows.iter().filter_map(|row| Some((row.context, row.reason.as_ref()?))).collect();
     for (context, reason) in reasons {
-        warn(&format!("{}{reason}", cell(context.map(|context| format!("context {context}: ")))));
+        warn(&inventory::about(context, reason));
     }
     Ok(())
 }
@@ -153,14 +138,16 @@ fn refused_row(refused: &Refused<'_>) -> [String; 6] {
 }
 
 fn write_audit(mut out: impl Write, audit: &Audit<'_>, several: bool, wide: bool) -> io::Result<()> {
-    let columns = [
-        ("PROVIDER", true),
-        ("RULE", true),
-        ("FILE", wide),
-        ("CONTEXT", several),
-        ("SERVICEACCOUNT", true),
-        ("FINDING", true),
-    ];
+    let titled = |[provider, rule, file, context, account, finding]: [String; 6]| {
+        [
+            ("PROVIDER", true, provider),
+            ("RULE", true, rule),
+            ("FILE", wide, file),
+            ("CONTEXT", several, context),
+            ("SERVICEACCOUNT", true, account),
+            ("FINDING", true, finding),
+        ]
+    };
     let rows = |rule: &Audited<'_>| {
         let row = |context: Option<&str>, account: String, finding: String| {
             [rule.provider.into(), rule.rule.clone(), rule.file.into(), cell(context), account, finding]
@@ -176,11 +163,8 @@ fn write_audit(mut out: impl Write, audit: &Audit<'_>, several: bool, wide: bool
             .chain(admitted)
             .collect::<Vec<_>>()
     };
-    if !audit.rules.is_empty() || !audit.not_admitted.is_empty() {
-        let refused = audit.not_admitted.iter().map(refused_row);
-        table::write(&mut out, columns, audit.rules.iter().flat_map(rows).chain(refused))?;
-        out.flush()?;
-    }
+    let refused = audit.not_admitted.iter().map(refused_row);
+    table::write(&mut out, audit.rules.iter().flat_map(rows).chain(refused).map(titled))?;
     if !audit.unrelated.is_empty() || audit.rules.is_empty() {
         let (unrelated, all) = (audit.unrelated.len(), audit.unrelated.len() + audit.rules.len());
         eprintln!("Rules that admit none of these ServiceAccounts: {unrelated} of {all}.");

@@ -12,9 +12,10 @@ use crate::{
     decision::values::{DnsName, Url},
     inventory::{
         self, Inventory,
-        read::{Pods, Progress, Selection},
+        read::{Pods, Progress},
     },
     k8s::api,
+    manifests::Survey,
     text::terminal::printable,
     trust::ClusterFlags,
 };
@@ -40,7 +41,7 @@ pub struct Clusters {
     pub namespace: Option<DnsName>,
     /// Read every namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
+    pub all_namespaces: bool,
     /// podvisa's config. Default: each cluster's own
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -79,11 +80,9 @@ impl Scope {
             clusters.read(reader, account, pods).await?
         } else {
             let config = input::config(clusters.config.as_deref(), reader)?;
-            vec![Inventory::of_manifests(
-                &input::manifests(&self.files)?,
-                config,
-                clusters.selection(account, pods),
-            )?]
+            let selection =
+                (account.map(|it| it.0).or(clusters.namespace.as_deref()), account.map(|it| it.1));
+            vec![Inventory::of_manifests(&input::manifests(&self.files)?, config, selection)?]
         };
         for inventory in &mut inventories {
             inventory.given_issuer = self.issuer.as_deref().map(Into::into);
@@ -95,53 +94,45 @@ impl Scope {
 }
 
 impl Clusters {
-    fn selection<'a>(&'a self, account: Option<(&'a str, &'a str)>, pods: Pods) -> Selection<'a> {
-        let (namespace, account) = account.unzip();
-        Selection { namespace: namespace.or(self.namespace.as_deref()), account, pods }
-    }
-
     pub async fn read(
         &self,
         reader: &Reader,
         account: Option<(&str, &str)>,
         pods: Pods,
     ) -> anyhow::Result<Vec<Inventory>> {
-        let (selection, progress) = (self.selection(account, pods), Progress::default());
-        let one = async |client: &Client, installation, namespace: Option<&str>, context: Option<&str>| {
-            let selection = Selection { namespace, ..selection };
-            let inventory = Inventory::of_cluster(client, installation, selection, &progress).await?;
-            Ok(Inventory { flags: ClusterFlags::new(self.kubeconfig.as_deref(), context), ..inventory })
-        };
-        let all = self.each(reader, selection.namespace, &progress, one).await?;
-        Ok(all.into_iter().map(|(context, inventory)| Inventory { context, ..inventory }).collect())
+        let ((namespace, name), progress) = (account.unzip(), Progress::default());
+        let one =
+            async |client, _, inventory: Inventory| inventory.read(&client, name, pods, &progress).await;
+        self.each(reader, namespace, &progress, one).await
     }
 
-    /// Reads every cluster or fails, since part of a fleet would pass for the whole. `read` is also given the
-    /// namespace and the context. Where there are several, each result comes with its context.
+    /// Reads every cluster or fails, since part of a fleet would pass for the whole. `read` gets an inventory
+    /// that has only the config.
     pub async fn each<T>(
         &self,
         reader: &Reader,
         namespace: Option<&str>,
         progress: &Progress,
-        read: impl AsyncFn(&Client, Installation, Option<&str>, Option<&str>) -> anyhow::Result<T>,
-    ) -> anyhow::Result<Vec<(Option<String>, T)>> {
+        read: impl AsyncFn(Client, kube::Config, Inventory) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
         // Their order on the command line must not change the output.
         let contexts: BTreeSet<_> = self.contexts.iter().map(|context| Some(&**context)).collect();
         let several = contexts.len() > 1;
         let config = self.config.as_deref().map(|path| input::config(Some(path), reader)).transpose()?;
         let cluster = async |context: Option<&str>| {
             let access = api::config(self.kubeconfig.as_deref(), context).await?;
-            let usual = (!self.all_namespaces).then(|| access.default_namespace.clone());
-            let client = access.try_into()?;
-            let installation = Installation::read(&client, reader, config.clone()).await?;
-            read(&client, installation, namespace.or(self.namespace.as_deref()).or(usual.as_deref()), context)
-                .await
+            let namespace = namespace.or(self.namespace.as_deref()).unwrap_or(&access.default_namespace);
+            let client = access.clone().try_into()?;
+            let (installation, config) = Installation::read(&client, reader, config.clone()).await?;
+            let namespace = (!self.all_namespaces).then_some(namespace);
+            let mut inventory = Inventory::empty(Survey::new(config), namespace, Some(installation));
+            inventory.context = context.filter(|_| several).map(Into::into);
+            inventory.flags = ClusterFlags::new(self.kubeconfig.as_deref(), context);
+            read(client, access, inventory).await
         };
-        let one = async |context: Option<&str>| match (cluster(context).await, context) {
-            (read, Some(context)) if several => {
-                Ok((Some(context.into()), read.with_context(|| format!("context {context}"))?))
-            }
-            (read, _) => anyhow::Ok((None, read?)),
+        let one = async |context: Option<&str>| match context {
+            Some(name) if several => cluster(context).await.with_context(|| format!("context {name}")),
+            _ => cluster(context).await,
         };
         let contexts = if contexts.is_empty() { BTreeSet::from([None]) } else { contexts };
         let all = futures::stream::iter(contexts).map(one).buffered(CLUSTERS_AT_ONCE);
@@ -150,7 +141,7 @@ impl Clusters {
 }
 
 /// Reports on stderr while `work` lasts: in place on a terminal, and seldom in a log.
-pub async fn showing<T>(progress: &impl std::fmt::Display, work: impl Future<Output = T>) -> T {
+async fn showing<T>(progress: &impl std::fmt::Display, work: impl Future<Output = T>) -> T {
     let on_terminal = std::io::stderr().is_terminal();
     let (pause, start, end) = if on_terminal { (500, "\r", "") } else { (5000, "", "\n") };
     let (mut work, mut width) = (std::pin::pin!(work), 0);

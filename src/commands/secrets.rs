@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     audit::secrets::{self, Row},
-    config::{Reader, installation::Installation},
+    config::Reader,
     inventory::{credentials::Carried, read::Progress},
 };
 
@@ -47,18 +47,11 @@ async fn read(args: &Args, reader: &Reader) -> anyhow::Result<Vec<Carried>> {
     if !args.files.is_empty() {
         let config = input::config(clusters.config.as_deref(), reader)?;
         let manifests = input::manifests(&args.files)?;
-        return Ok(vec![Carried::of_manifests(&manifests, &config, clusters.namespace.as_deref())]);
+        return Ok(vec![Carried::of_manifests(&manifests, config, clusters.namespace.as_deref())]);
     }
     let progress = Progress::default();
-    let one = async |client: &kube::Client,
-                     installation: Installation,
-                     namespace: Option<&str>,
-                     _: Option<&str>| {
-        let carried = Carried::of_cluster(client, &installation.config, namespace, &progress).await?;
-        Ok(Carried { config_is_unread: installation.is_unread, ..carried })
-    };
-    let all = clusters.each(reader, None, &progress, one).await?;
-    Ok(all.into_iter().map(|(context, carried)| Carried { context, ..carried }).collect())
+    let one = async |client, _, inventory| Carried::of_cluster(&client, inventory, &progress).await;
+    clusters.each(reader, None, &progress, one).await
 }
 
 pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
@@ -79,33 +72,20 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
 }
 
 fn write_table(out: impl Write, rows: &[Row<'_>], several: bool, wide: bool) -> io::Result<()> {
-    let columns = [
-        ("CONTEXT", several),
-        ("NAMESPACE", true),
-        ("WORKLOAD", true),
-        ("CONTAINER", true),
-        ("CREDENTIAL", true),
-        ("SOURCE", true),
-        ("KIND", true),
-        ("ANNOTATION", true),
-        ("MARKS", true),
-        ("KEY", wide),
-        ("SERVICEACCOUNT", wide),
-    ];
     let cells = |row: &Row<'_>| {
         [
-            cell(row.context),
-            row.namespace.into(),
-            row.workload.into(),
-            row.container.into(),
-            cell(row.variable.as_ref().or(row.file.as_ref())),
-            row.source.clone(),
-            row.kind.into(),
-            row.annotation.into(),
-            row.marks.join(","),
-            cell(row.key),
-            row.service_account.into(),
+            ("CONTEXT", several, cell(row.context)),
+            ("NAMESPACE", true, row.namespace.into()),
+            ("WORKLOAD", true, row.workload.into()),
+            ("CONTAINER", true, row.container.into()),
+            ("CREDENTIAL", true, cell(row.variable.as_ref().or(row.file.as_ref()))),
+            ("SOURCE", true, row.source.clone()),
+            ("KIND", true, row.kind.into()),
+            ("ANNOTATION", true, row.annotation.into()),
+            ("MARKS", true, row.marks.join(",")),
+            ("KEY", wide, cell(row.key)),
+            ("SERVICEACCOUNT", wide, row.service_account.into()),
         ]
     };
-    table::write(out, columns, rows.iter().map(cells))
+    table::write(out, rows.iter().map(cells))
 }

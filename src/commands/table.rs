@@ -23,18 +23,19 @@ pub fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// Writes the columns that are `shown`. An empty cell becomes `-`, so that each row has as many words.
-pub fn write<const N: usize>(
-    out: impl Write,
-    columns: [(&str, bool); N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
+/// A cell under its column's title, and whether that column is shown.
+pub type Cell = (&'static str, bool, String);
+
+/// An empty cell becomes `-`, so that each row has as many words.
+pub fn write<const N: usize>(out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
     let mut table = TabWriter::new(out).padding(3);
-    for row in std::iter::once(columns.map(|(title, _)| title.to_owned())).chain(rows) {
-        let shown = row.iter().zip(columns).filter(|(_, (_, shown))| *shown);
-        let cells: Vec<_> =
-            shown.map(|(cell, _)| printable(if cell.is_empty() { "-" } else { cell })).collect();
-        writeln!(table, "{}", cells.join("\t"))?;
+    for (at, row) in rows.enumerate() {
+        let shown = || row.iter().filter(|(_, is_shown, _)| *is_shown);
+        if at == 0 {
+            writeln!(table, "{}", Vec::from_iter(shown().map(|(title, ..)| *title)).join("\t"))?;
+        }
+        let cells = shown().map(|(.., cell)| printable(if cell.is_empty() { "-" } else { cell }));
+        writeln!(table, "{}", Vec::from_iter(cells).join("\t"))?;
     }
     table.flush()
 }

@@ -66,7 +66,8 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         return one(inventory, account, args.output);
     }
     anyhow::ensure!(
-        args.output != Format::Terraform || inventories.iter().all(|each| !each.config_is_in_doubt),
+        args.output != Format::Terraform
+            || inventories.iter().all(|each| each.installation.problem.is_none()),
         "without podvisa's config some ServiceAccounts may be missing, and Terraform would take their access away"
     );
     let is_chosen = account.is_some() || (!args.scope.files.is_empty() && args.allow.is_empty());

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io::ErrorKind, path::Path, time::Duration};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, Client, Resource,
-    api::{ApiResource, DynamicObject, GetParams, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 use serde::Deserialize;
 
@@ -48,20 +48,8 @@ pub struct Version(Address, String);
 impl Version {
     /// Whether the API server confirms that the object is still at this version.
     pub async fn is_present(self, client: Client) -> bool {
-        #[derive(Deserialize)]
-        struct Object<'a> {
-            #[serde(borrow)]
-            metadata: Metadata<'a>,
-        }
-        let Self((collection, name), version) = self;
-        let read = async {
-            let request = kube::core::Request::new(collection).get_metadata(&name, &GetParams::default())?;
-            let text = client.request_text(request).await?;
-            Ok::<_, api::Error>(
-                *serde_json::from_str::<Object<'_>>(&text)?.metadata.resource_version == *version,
-            )
-        };
-        api::within(READ_TIME, read).await.unwrap_or(false)
+        let text = api::within(READ_TIME, api::get_metadata_text(&client, &self.0)).await.unwrap_or_default();
+        Metadata::of(&text).is_ok_and(|metadata| *metadata.resource_version == *self.1)
     }
 }
 

@@ -15,16 +15,15 @@ use crate::{
 /// On the webhook's configuration: the name of the guard, if there is one.
 const GUARD_ANNOTATION: &str = "podvisa.dev/guard";
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Installation {
-    pub config: Config,
     /// podvisa's own namespace.
     pub namespace: Option<String>,
     pub guard: Option<String>,
-    /// Why `config` may not be the webhook's.
+    /// Why the config may not be the webhook's.
     pub problem: Option<ConfigProblem>,
     /// Whether the default config stands in for one that could not be read. Before podvisa is installed, it has none.
-    pub is_unread: bool,
+    is_unread: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,44 +82,44 @@ async fn home_of(client: &Client, config_map: &str) -> Result<String, ConfigProb
 }
 
 impl Installation {
-    pub fn of_config(config: Config) -> Self {
-        Self { config, namespace: None, guard: None, problem: None, is_unread: false }
+    /// Why the config could not be read at all. The default then stands in for it, and nothing may be judged by that.
+    pub fn unread(&self) -> Option<&ConfigProblem> {
+        self.problem.as_ref().filter(|_| self.is_unread)
     }
 
     /// `given` stands in for the config in the cluster, and has read its files.
-    pub async fn read(client: &Client, reader: &Reader, given: Option<Config>) -> anyhow::Result<Self> {
-        let is_given = given.is_some();
-        let mut installation = Self::of_config(given.map_or_else(|| reader.parse(""), Ok)?);
+    pub async fn read(
+        client: &Client,
+        reader: &Reader,
+        given: Option<Config>,
+    ) -> anyhow::Result<(Self, Config)> {
+        let (mut installation, is_given) = (Self::default(), given.is_some());
+        let mut config = given.map_or_else(|| reader.parse(""), Ok)?;
         let service = installation.find_service(client).await;
         installation.is_unread = !is_given && !matches!(service, Err(ConfigProblem::NotInstalled));
         let read = async {
             if !is_given {
                 let (namespace, name) = service?;
                 let text = inputs::config_text(client, &namespace, &name).await?.text;
-                installation.config =
-                    reader.parse(&text).map_err(|error| ConfigProblem::Unusable(error.to_string()))?;
+                config = reader.parse(&text).map_err(|error| ConfigProblem::Unusable(error.to_string()))?;
                 installation.is_unread = false;
             }
-            installation.read_inputs(client, is_given).await
+            installation.read_inputs(client, &mut config, is_given).await
         };
         installation.problem = read.await.err();
-        Ok(installation)
+        Ok((installation, config))
     }
 
     /// The namespace and name of podvisa's Service, which its ConfigMap shares.
     async fn find_service(&mut self, client: &Client) -> Result<(String, String), ConfigProblem> {
-        let release = releases(client)
-            .await
-            .map_err(|error| {
-                if error.is(403) {
-                    ConfigProblem::Forbidden
-                } else {
-                    ConfigProblem::Unreadable(error.to_string())
-                }
-            })?
-            .into_iter()
-            .next()
-            .unwrap_or_default();
+        let unread = |error: api::Error| {
+            if error.is(403) {
+                ConfigProblem::Forbidden
+            } else {
+                ConfigProblem::Unreadable(error.to_string())
+            }
+        };
+        let release = releases(client).await.map_err(unread)?.into_iter().next().unwrap_or_default();
         self.guard = release.annotations().get(GUARD_ANNOTATION).cloned();
         let service =
             release.webhooks.into_iter().flatten().find_map(|webhook| webhook.client_config.service);
@@ -129,9 +128,14 @@ impl Installation {
         Ok((service.namespace, service.name))
     }
 
-    async fn read_inputs(&mut self, client: &Client, has_files: bool) -> Result<(), ConfigProblem> {
+    async fn read_inputs(
+        &self,
+        client: &Client,
+        config: &mut Config,
+        has_files: bool,
+    ) -> Result<(), ConfigProblem> {
         let (files, objects): (Vec<_>, Vec<_>) =
-            self.config.inputs().into_iter().partition(|input| matches!(input, Input::File(_)));
+            config.inputs().into_iter().partition(|input| matches!(input, Input::File(_)));
         for input in objects {
             let namespace = match (&self.namespace, &input) {
                 (Some(namespace), _) => namespace.clone(),
@@ -139,7 +143,7 @@ impl Installation {
                 (None, _) => String::new(),
             };
             let content = inputs::read(client, &namespace, &input).await?.text;
-            self.config.read_input(&input, &content).map_err(ConfigProblem::Unusable)?;
+            config.read_input(&input, &content).map_err(ConfigProblem::Unusable)?;
         }
         files.first().filter(|_| !has_files).map_or(Ok(()), |file| {
             Err(ConfigProblem::Unreadable(format!("it names {file} in podvisa's pods")))

@@ -265,7 +265,17 @@ impl<'a> Spec<'a> {
     }
 }
 
-impl Metadata<'_> {
+impl<'a> Metadata<'a> {
+    /// Of an object of any kind, as JSON.
+    pub fn of(object: &'a str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Object<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
+        }
+        Ok(serde_json::from_str::<Object<'a>>(object)?.metadata)
+    }
+
     pub fn controller(&self) -> Option<&Owner<'_>> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }

@@ -48,12 +48,8 @@ impl<'a> Environment<'a> {
         Self { snapshot, rules, namespace: namespace.into(), spec: &pod["spec"], unread: RefCell::default() }
     }
 
-    /// The source that `holder` names under one of two fields, the Secret's first.
     fn source<'v>(&self, holder: &'v Value, fields: [&str; 2]) -> Option<(Link, &'v Value)> {
-        let mut kinds = ["Secret", "ConfigMap"].into_iter().zip(fields);
-        let (kind, reference) = kinds.find_map(|(kind, field)| Some((kind, holder.get(field)?)))?;
-        let name = reference["name"].as_str().or(reference["secretName"].as_str())?;
-        Some((Link::new("v1", kind, &self.namespace, name)?, reference))
+        Link::named_in(&self.namespace, holder, fields).filter(|(link, _)| link.is_plausible())
     }
 
     /// `None` if it could not be read. An object that does not exist has no data.

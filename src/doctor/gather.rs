@@ -1,7 +1,6 @@
 //! Reads a snapshot, as far as the user's rights allow.
 
 mod issuer;
-mod objects;
 mod recovery;
 mod webhook;
 
@@ -24,8 +23,8 @@ use super::{
 };
 use crate::{
     config::Reader,
-    decision::pod::Pod,
-    inventory::{kinds::Kind, read::Progress},
+    decision::pod::Metadata,
+    inventory::{kinds::Kind, objects, read::Progress},
     k8s::{api, collection::Collection},
     providers::{Provider, checks::NodeLabels},
     signin::Attempt,
@@ -51,8 +50,6 @@ pub struct Gatherer<'a> {
     pub client: Client,
     /// To trust beside the public CAs.
     pub roots: Vec<CertificateDer<'static>>,
-    /// The name of the guard's policies, if podvisa has any.
-    pub guard: Option<String>,
     pub reader: &'a Reader,
     pub progress: &'a Progress,
 }
@@ -143,10 +140,26 @@ impl Gatherer<'_> {
         read.map_err(Unread::of(format!("{verb} serviceaccounts in namespace {namespace}")))
     }
 
+    /// The owners, Secrets and ConfigMaps that the cases need.
+    async fn objects(&self, snapshot: &mut Snapshot) -> anyhow::Result<()> {
+        loop {
+            Cases::of(snapshot)?;
+            let (wanted, namespace) =
+                (snapshot.objects.take_wanted(), snapshot.inventory.namespace.as_deref());
+            if wanted.is_empty() {
+                return Ok(());
+            }
+            objects::read(&self.client, namespace, wanted, self.progress, |link, read| {
+                snapshot.objects.insert(link, read)
+            })
+            .await;
+        }
+    }
+
     async fn nodes(&self, snapshot: &Snapshot) -> Read<HashMap<String, NodeLabels>> {
         let mut nodes = HashMap::new();
         let each = |object: &str| {
-            let Ok(Pod { metadata, .. }) = serde_json::from_str(object) else { return };
+            let Ok(metadata) = Metadata::of(object) else { return };
             let wanted =
                 snapshot.config().providers().filter_map(Provider::platform).flat_map(|it| it.node_labels);
             let labels = wanted.filter_map(|label| Some((*label, metadata.labels.get(label)?.into())));

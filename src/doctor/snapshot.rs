@@ -11,14 +11,11 @@ use serde_json::Value;
 
 use super::target::Subject;
 use crate::{
-    config::{
-        Config,
-        installation::{ConfigProblem, Installation},
-    },
+    config::{Config, installation::ConfigProblem},
     decision::selector::Selector,
     inventory::{Inventory, credentials::sources, kinds::Link},
     k8s::{api, issuer::Keys},
-    manifests::{Object, Survey},
+    manifests::Object,
     providers::checks::NodeLabels,
     signin::{SignedIn, exchange},
     webhook::cluster::{self, guard},
@@ -43,9 +40,6 @@ pub struct Snapshot {
     pub scope: Scope,
     /// It has the config. ServiceAccounts of other namespaces are in it too, if they could be read.
     pub inventory: Inventory,
-    /// podvisa's own namespace.
-    pub home: Option<String>,
-    pub config_problem: Option<ConfigProblem>,
     /// Each ServiceAccount and provider whose pods have an identity that only the unread config explains.
     pub unrecovered: BTreeSet<(String, String)>,
     /// Why there is nothing to examine.
@@ -73,13 +67,10 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `None` is every namespace.
-    pub fn new(installation: Installation, namespace: Option<&str>) -> Self {
+    pub fn new(inventory: Inventory) -> Self {
         Self {
-            scope: if namespace.is_some() { Scope::Namespace } else { Scope::Cluster },
-            inventory: Inventory::empty(Survey::new(installation.config), namespace, true),
-            home: installation.namespace,
-            config_problem: installation.problem,
+            scope: if inventory.namespace.is_some() { Scope::Namespace } else { Scope::Cluster },
+            inventory,
             unrecovered: BTreeSet::new(),
             unread: None,
             namespaces: Ok(()),
@@ -102,12 +93,16 @@ impl Snapshot {
         &self.inventory.survey.config
     }
 
+    pub fn config_problem(&self) -> Option<&ConfigProblem> {
+        self.inventory.installation.problem.as_ref()
+    }
+
     pub fn lacks_config(&self) -> bool {
-        matches!(self.config_problem, Some(ConfigProblem::Forbidden))
+        matches!(self.config_problem(), Some(ConfigProblem::Forbidden))
     }
 
     pub fn home(&self) -> &str {
-        self.home.as_deref().unwrap_or("podvisa")
+        self.inventory.installation.namespace.as_deref().unwrap_or("podvisa")
     }
 
     pub fn is_named(&self) -> bool {

@@ -5,6 +5,7 @@ pub mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Context;
 use containers::Container;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
@@ -12,38 +13,32 @@ use serde_json::Value;
 use sources::Contents;
 
 use super::{
-    kinds,
+    kinds, objects,
     owners::Owners,
     read::{Progress, list_whole, list_workloads},
 };
 use crate::{
     config::Config,
-    decision::values::is_object_name,
-    manifests::{Manifests, Object},
+    inventory::{Inventory, kinds::Link},
+    k8s::api,
+    manifests::{Manifests, Object, Survey},
     providers::credentials::Catalog,
 };
 
 /// What the workloads of one cluster, or of some manifests, carry.
 pub struct Carried {
-    /// Given when there are several.
-    pub context: Option<String>,
+    /// It has only the config, and says where this was read.
+    pub inventory: Inventory,
     pub catalog: Catalog,
-    /// Whether the catalog comes from the default config, since podvisa's own could not be read.
-    pub config_is_unread: bool,
     /// By namespace and `KIND/NAME`, each container with whether a template has it, and not only a running pod.
     pub workloads: BTreeMap<(String, String), BTreeMap<Container, bool>>,
     pub contents: Contents,
 }
 
 impl Carried {
-    fn new(config: &Config) -> Self {
-        Self {
-            context: None,
-            catalog: config.credentials(),
-            config_is_unread: false,
-            workloads: BTreeMap::new(),
-            contents: Contents::default(),
-        }
+    fn new(inventory: Inventory) -> Self {
+        let catalog = inventory.survey.config.credentials();
+        Self { inventory, catalog, workloads: BTreeMap::new(), contents: Contents::default() }
     }
 
     fn add(&mut self, workload: (String, String), spec: &Value, is_template: bool) {
@@ -55,8 +50,9 @@ impl Carried {
     }
 
     /// Objects with no namespace count as being in the selected one, or else in `default`.
-    pub fn of_manifests(manifests: &Manifests, config: &Config, selected: Option<&str>) -> Self {
-        let (mut carried, home) = (Self::new(config), selected.unwrap_or("default"));
+    pub fn of_manifests(manifests: &Manifests, config: Config, selected: Option<&str>) -> Self {
+        let (mut carried, home) =
+            (Self::new(Inventory::empty(Survey::new(config), selected, None)), selected.unwrap_or("default"));
         for object in &manifests.0 {
             carried.contents.add_manifest(&carried.catalog, object, home);
             for pointer in object.templates() {
@@ -70,14 +66,13 @@ impl Carried {
         carried
     }
 
-    /// `namespace` is `None` for all of them.
     pub async fn of_cluster(
         client: &Client,
-        config: &Config,
-        namespace: Option<&str>,
+        inventory: Inventory,
         progress: &Progress,
     ) -> anyhow::Result<Self> {
-        let (mut carried, mut owners) = (Self::new(config), Owners::default());
+        let only = inventory.namespace.clone();
+        let (mut carried, mut owners, namespace) = (Self::new(inventory), Owners::default(), only.as_deref());
         let add_workload = |object: &Object| {
             let metadata = object.metadata()?;
             let template = object.template().and_then(|at| object.value.pointer(at));
@@ -103,9 +98,15 @@ impl Carried {
         list_whole::<Pod>(client, namespace, add_pod).await?;
 
         let used = carried.workloads.values().flat_map(BTreeMap::keys).flat_map(Container::sources);
-        // The API server does not check the names in a volume, and they go into addresses.
-        let wanted = used.filter(|source| is_object_name(&source.name)).collect();
-        carried.contents = Contents::read(client, &carried.catalog, namespace, &wanted).await?;
-        Ok(carried)
+        let (wanted, mut failure) = (used.filter(|source| source.is_plausible()).cloned().collect(), Ok(()));
+        let add = |source: Link, read: Result<Option<Object>, api::Error>| match read {
+            Ok(object) => {
+                carried.contents.add(&carried.catalog, source, &object.map(|it| it.value).unwrap_or_default())
+            }
+            Err(error) if error.is(403) => {}
+            Err(error) => failure = Err(error).context(format!("cannot read {}s", source.kind)),
+        };
+        objects::read(client, namespace, wanted, progress, add).await;
+        failure.map(|()| carried)
     }
 }

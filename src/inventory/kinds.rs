@@ -2,22 +2,23 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 use kube::{
-    Api, Client, Resource,
+    Api, Client,
     api::{ApiResource, DynamicObject},
 };
+use serde_json::Value;
 
 use crate::{
     decision::{
         pod::{Metadata, Owner},
         values::is_made_of,
     },
-    k8s::{api, collection::Collection},
+    k8s::api,
     manifests::Object,
 };
 
 pub struct Kind {
-    resource: ApiResource,
-    is_namespaced: bool,
+    pub(super) resource: ApiResource,
+    pub(super) is_namespaced: bool,
 }
 
 async fn served(
@@ -43,7 +44,11 @@ async fn served(
 }
 
 impl Kind {
-    pub async fn of(client: &Client, api_version: &str, kind: &str) -> Result<Option<Self>, api::Error> {
+    pub(super) async fn of(
+        client: &Client,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Option<Self>, api::Error> {
         served(client, api_version, |each| each.kind == kind).await
     }
 
@@ -70,26 +75,6 @@ impl Kind {
         Ok(None)
     }
 
-    /// The objects for which `is_wanted` holds, given the namespace and the name.
-    pub async fn list(
-        &self,
-        client: &Client,
-        namespace: Option<&str>,
-        name: Option<&str>,
-        mut is_wanted: impl FnMut(&str, &str) -> bool,
-    ) -> Result<Vec<Object>, api::Error> {
-        let (mut all, ApiResource { api_version, kind, .. }) = (Vec::new(), &self.resource);
-        let each = |text: &str| {
-            let object = listed(text, api_version, kind).ok();
-            all.extend(
-                object.filter(|object| is_wanted(object.namespace().unwrap_or_default(), object.name())),
-            );
-        };
-        let path = DynamicObject::url_path(&self.resource, namespace.filter(|_| self.is_namespaced));
-        name.into_iter().fold(Collection::at(path), Collection::named).list(client, each).await?;
-        Ok(all)
-    }
-
     pub async fn get(&self, client: &Client, namespace: &str, name: &str) -> Result<Object, api::Error> {
         let objects = match self.is_namespaced {
             true => Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &self.resource),
@@ -111,7 +96,7 @@ fn from_cluster(value: serde_json::Value) -> Object {
 }
 
 /// One object of any kind.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Link {
     pub api_version: String,
     pub kind: String,
@@ -120,14 +105,29 @@ pub struct Link {
 }
 
 impl Link {
-    /// `None` unless these can be an object's. Kubernetes takes any text in a reference, and fixes print them.
+    /// `None` unless these can be an object's.
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Option<Self> {
-        let is_plausible = is_made_of(api_version, "-./")
-            && is_made_of(kind, "-")
-            && is_made_of(name, "-._:")
-            && ![kind, name].iter().any(|word| word.starts_with('-'));
         let [api_version, kind, namespace, name] = [api_version, kind, namespace, name].map(String::from);
-        is_plausible.then_some(Self { api_version, kind, namespace, name })
+        Some(Self { api_version, kind, namespace, name }).filter(Self::is_plausible)
+    }
+
+    /// Kubernetes takes any text in a reference, which then goes into addresses and fixes.
+    pub fn is_plausible(&self) -> bool {
+        let is_word = |word: &str, others| is_made_of(word, others) && !word.starts_with(['-', '.']);
+        is_word(&self.api_version, "-./") && is_word(&self.kind, "-") && is_word(&self.name, "-._:")
+    }
+
+    /// The Secret or the ConfigMap that `holder` names under one of two fields, in that order, and the reference to it.
+    pub fn named_in<'v>(namespace: &str, holder: &'v Value, fields: [&str; 2]) -> Option<(Self, &'v Value)> {
+        let (kind, field) =
+            ["Secret", "ConfigMap"].into_iter().zip(fields).find(|(_, field)| !holder[field].is_null())?;
+        let name = holder[field]["name"].as_str().or(holder[field]["secretName"].as_str())?;
+        let [api_version, kind, namespace, name] = ["v1", kind, namespace, name].map(String::from);
+        Some((Self { api_version, kind, namespace, name }, &holder[field]))
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.kind == "Secret"
     }
 
     /// The object that writes this one. Some operators do not mark themselves as its controller.

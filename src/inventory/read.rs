@@ -33,20 +33,11 @@ use crate::{
     k8s::{
         api,
         collection::Collection,
-        issuer::{self, Discovery},
+        issuer::{self},
     },
     manifests::{Manifests, Object, Survey},
     trust::ClusterFlags,
 };
-
-/// What to read.
-#[derive(Debug, Clone, Copy)]
-pub struct Selection<'a> {
-    /// `None` is all of them.
-    pub namespace: Option<&'a str>,
-    pub account: Option<&'a str>,
-    pub pods: Pods,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pods {
@@ -131,23 +122,17 @@ pub(super) async fn list_workloads(
     Ok(())
 }
 
-impl Selection<'_> {
-    fn takes(&self, namespace: &str, name: &str) -> bool {
-        self.namespace.is_none_or(|only| only == namespace) && self.account.is_none_or(|only| only == name)
-    }
-}
-
 impl Inventory {
-    pub fn empty(survey: Survey, namespace: Option<&str>, is_live: bool) -> Self {
+    /// `namespace` is `None` for all of them.
+    pub fn empty(survey: Survey, namespace: Option<&str>, installation: Option<Installation>) -> Self {
         Self {
             context: None,
             flags: ClusterFlags::default(),
             own_issuer: None,
             given_issuer: None,
             namespace: namespace.map(Into::into),
-            is_live,
-            config_is_in_doubt: false,
-            unread_config: None,
+            is_live: installation.is_some(),
+            installation: installation.unwrap_or_default(),
             survey,
             accounts: BTreeMap::new(),
             key_findings: HashMap::new(),
@@ -163,13 +148,16 @@ impl Inventory {
     pub fn of_manifests(
         manifests: &Manifests,
         config: Config,
-        selection: Selection<'_>,
+        (only, account): (Option<&str>, Option<&str>),
     ) -> anyhow::Result<Self> {
-        let home = selection.namespace.unwrap_or("default");
-        let mut inventory = Self::empty(manifests.survey(config, home)?, selection.namespace, false);
+        let home = only.unwrap_or("default");
+        let takes = |namespace: &str, name: &str| {
+            only.is_none_or(|it| it == namespace) && account.is_none_or(|it| it == name)
+        };
+        let mut inventory = Self::empty(manifests.survey(config, home)?, only, None);
         for object in manifests.0.iter().filter(|object| object.kind() == "ServiceAccount") {
             let (namespace, name) = (object.namespace().unwrap_or(home), object.name());
-            if selection.takes(namespace, name) && inventory.survey.has(namespace, name) {
+            if takes(namespace, name) && inventory.survey.has(namespace, name) {
                 // No API server has checked these, and they go into rules.
                 for text in [namespace, name] {
                     text.parse::<DnsName>().map_err(|expected| object.error(expected))?;
@@ -182,9 +170,8 @@ impl Inventory {
         for object in &manifests.0 {
             let namespace =
                 if object.kind() == "Namespace" { Some(object.name()) } else { object.namespace() };
-            let is_selected = |namespace: &&str| {
-                selection.takes(namespace, "default") && namespace.parse::<DnsName>().is_ok()
-            };
+            let is_selected =
+                |namespace: &&str| takes(namespace, "default") && namespace.parse::<DnsName>().is_ok();
             if let Some(namespace) = namespace.filter(is_selected) {
                 inventory
                     .survey
@@ -215,53 +202,51 @@ impl Inventory {
         ));
     }
 
-    pub async fn of_cluster(
+    /// Reads one ServiceAccount, or else all.
+    pub async fn read(
+        mut self,
         client: &Client,
-        installation: Installation,
-        selection: Selection<'_>,
+        account: Option<&str>,
+        pods: Pods,
         progress: &Progress,
     ) -> anyhow::Result<Self> {
-        let mut inventory = Self::empty(Survey::new(installation.config), selection.namespace, true);
-        inventory.config_is_in_doubt = installation.problem.is_some();
-        match (installation.problem, selection.pods) {
-            (None, _) => {}
+        match (&self.installation.problem, pods) {
             (Some(ConfigProblem::NotInstalled), Pods::Compared) => {
-                inventory.warnings.push("podvisa is not installed, so this is for the default config".into());
+                self.warnings.push("podvisa is not installed, so this is for the default config".into());
             }
             // A forecast for another config than the webhook's is worth nothing.
             (Some(problem), Pods::Compared) => anyhow::bail!("{problem}. Pass --config"),
-            (Some(problem), _) if installation.is_unread => {
-                inventory.unread_config = Some(problem.to_string())
+            (Some(problem), _) if self.installation.unread().is_none() => {
+                self.warnings.push(format!("{problem}. Pass --config"))
             }
-            (Some(problem), _) => inventory.warnings.push(format!("{problem}. Pass --config")),
+            _ => {}
         }
-        let discovery = api::get_document::<Discovery>(client, issuer::DISCOVERY_PATH).await;
-        inventory.own_issuer = discovery.ok().map(|discovery| discovery.issuer);
-        match selection.namespace.zip(selection.account) {
-            Some(account) => inventory.read_account(client, account).await,
-            None => inventory.read_accounts(client, selection.namespace, progress).await,
+        self.own_issuer = issuer::name(client).await.ok();
+
+        let namespace = self.namespace.clone();
+        match namespace.as_deref().zip(account) {
+            Some(account) => self.read_account(client, account).await,
+            None => self.read_accounts(client, namespace.as_deref(), progress).await,
         }
         .context("cannot read ServiceAccounts")?;
-        match inventory.read_namespaces(client).await {
+        match self.read_namespaces(client).await {
             // A pipeline must not take a mistyped namespace for one in which nothing changes.
-            Err(error) if error.is(403) || (error.is(404) && selection.pods != Pods::Compared) => {
-                inventory.warnings.push(format!("Namespaces' annotations are unknown: {error}"));
+            Err(error) if error.is(403) || (error.is(404) && pods != Pods::Compared) => {
+                self.warnings.push(format!("Namespaces' annotations are unknown: {error}"));
             }
             other => other.context("cannot read Namespaces")?,
         }
-        inventory.keep_selected();
-        if selection.pods == Pods::Compared {
-            inventory.forecasts = inventory.compare(client, progress).await?;
+        self.keep_selected();
+
+        match pods {
+            Pods::Unread => {}
+            Pods::Compared => self.forecasts = self.compare(client, progress).await?,
+            Pods::Counted => match self.read_pods(client, progress).await {
+                Err(error) if error.is(403) => self.warnings.push(format!("pods are not counted: {error}")),
+                other => self.pods = Some(other.context("cannot list pods")?),
+            },
         }
-        if selection.pods == Pods::Counted {
-            match inventory.read_pods(client, progress).await {
-                Err(error) if error.is(403) => {
-                    inventory.warnings.push(format!("pods are not counted: {error}"))
-                }
-                other => inventory.pods = Some(other.context("cannot list pods")?),
-            }
-        }
-        Ok(inventory)
+        Ok(self)
     }
 
     pub fn add_account(&mut self, metadata: &Metadata<'_>) {
@@ -308,7 +293,7 @@ impl Inventory {
         if let Some(text) =
             api::optional(api::get_text::<ServiceAccount>(client, Some(namespace), name).await)?
         {
-            self.add_account(&serde_json::from_str::<Pod<'_>>(&text)?.metadata);
+            self.add_account(&Metadata::of(&text)?);
         }
         Ok(())
     }
@@ -320,7 +305,7 @@ impl Inventory {
         };
         // A tenant may get its own Namespace, and not list any.
         let text = api::get_text::<Namespace>(client, None, name).await?;
-        self.add_namespace(&serde_json::from_str::<Pod<'_>>(&text)?.metadata);
+        self.add_namespace(&Metadata::of(&text)?);
         Ok(())
     }
 
@@ -340,7 +325,7 @@ impl Inventory {
         let count = |pod: &Pod<'_>| {
             // A page that is tried again repeats its pods.
             if seen.insert(pod.metadata.uid.to_string()) {
-                match self.unread_config {
+                match self.installation.unread() {
                     None => {
                         usage.add(self.survey.context(&pod.metadata.namespace, pod.spec.account_name()), pod)
                     }

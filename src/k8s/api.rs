@@ -144,6 +144,12 @@ pub async fn get_text<K: Resource<DynamicType = ()>>(
     call(client.request_text(request)).await
 }
 
+/// The same for its metadata alone, with no deadline.
+pub async fn get_metadata_text(client: &Client, (collection, name): &Address) -> Result<String, Error> {
+    let request = kube::core::Request::new(collection).get_metadata(name, &GetParams::default())?;
+    Ok(client.request_text(request).await?)
+}
+
 /// A document of the API server's that is not an object, such as the issuer's keys.
 pub async fn get_document<T: DeserializeOwned>(client: &Client, path: &str) -> Result<T, Error> {
     let request = Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;

@@ -5,6 +5,8 @@ use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::api;
+
 pub const DISCOVERY_PATH: &str = "/.well-known/openid-configuration";
 pub const KEYS_PATH: &str = "/openid/v1/jwks";
 
@@ -18,6 +20,11 @@ pub struct Discovery {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Keys {
     pub keys: Vec<Value>,
+}
+
+/// The issuer that the API server names.
+pub async fn name(client: &kube::Client) -> Result<String, api::Error> {
+    Ok(api::get_document::<Discovery>(client, DISCOVERY_PATH).await?.issuer)
 }
 
 /// The address of `path` at an issuer, whose name may end in a slash.

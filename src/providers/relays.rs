@@ -30,7 +30,6 @@ use crate::{
         sources::Sources,
     },
     providers::definition::{Providers, Section, Surroundings},
-    trust::RuleFormat,
 };
 
 pub const PREFIX: &str = "relays.podvisa.dev";

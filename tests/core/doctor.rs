@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use podvisa::{
     config::{
-        Reader,
+        Config, Reader,
         installation::{ConfigProblem, Installation},
     },
     decision::{self, pod::Pod},
@@ -14,9 +14,9 @@ use podvisa::{
         snapshot::{Issuer, Pods, Probe, Scope, Snapshot, Unpublished},
         target::{Shape, Subject},
     },
-    inventory::kinds,
+    inventory::{Inventory, kinds},
     k8s::api,
-    manifests::Object,
+    manifests::{Object, Survey},
     providers::Provider,
     trust::ClusterFlags,
     webhook::cluster::guard,
@@ -70,12 +70,9 @@ fn add_account(snapshot: &mut Snapshot, name: &str, annotations: &Value) -> Valu
 }
 
 impl SetUp {
-    fn installation(&self) -> Installation {
+    fn config(&self) -> Config {
         let config = self.config.as_ref().map_or_else(|| file("examples/podvisa.conf"), Value::to_string);
-        Installation {
-            namespace: Some("podvisa".into()),
-            ..Installation::of_config(Reader::default().parse(&config).unwrap())
-        }
+        Reader::default().parse(&config).unwrap()
     }
 
     /// The pod as podvisa would have admitted it, or the workload, and the ConfigMaps that podvisa writes.
@@ -106,8 +103,11 @@ impl SetUp {
     }
 
     fn snapshot(&self, target: &str) -> Snapshot {
-        let mut snapshot = Snapshot::new(self.installation(), Some("shop"));
-        snapshot.config_problem = self.is_tenant.then_some(ConfigProblem::Forbidden);
+        let mut installation = Installation::default();
+        (installation.namespace, installation.problem) =
+            (Some("podvisa".into()), self.is_tenant.then_some(ConfigProblem::Forbidden));
+        let mut snapshot =
+            Snapshot::new(Inventory::empty(Survey::new(self.config()), Some("shop"), Some(installation)));
         snapshot.inventory.flags = ClusterFlags::new(None, Some("edge"));
         snapshot.inventory.own_issuer =
             Some(self.issuer.as_deref().unwrap_or("https://oidc.example.com").into());

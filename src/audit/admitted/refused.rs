@@ -32,7 +32,7 @@ pub(super) fn find<'a>(inventories: &'a [Inventory], rules: &[Audited<'a>]) -> V
         groups.entry((rule.provider, rule.target.as_deref())).or_default().push(rule);
     }
     let mut all = Vec::new();
-    for inventory in inventories.iter().filter(|inventory| inventory.unread_config.is_none()) {
+    for inventory in inventories.iter().filter(|inventory| inventory.installation.unread().is_none()) {
         for caller in inventory.callers() {
             let identities = inventory.requested(caller).unwrap_or_default();
             for principal in identities.iter().filter_map(|it| inventory.survey.config.principal(it)) {

@@ -6,10 +6,12 @@ use std::{
 };
 
 use crate::{
-    inventory::credentials::{
-        Carried,
-        containers::{Container, Mount, Variable},
-        sources::Source,
+    inventory::{
+        credentials::{
+            Carried,
+            containers::{Container, Mount, Variable},
+        },
+        kinds::Link,
     },
     providers::credentials::{Catalog, Neighbours, Summary, Use},
 };
@@ -21,7 +23,7 @@ pub struct Found<'a> {
     /// Its position in the catalog.
     pub kind: usize,
     /// `None` for a value in the pod itself.
-    pub source: Option<&'a Source>,
+    pub source: Option<&'a Link>,
     pub key: Option<&'a str>,
     /// Whether its value could not be read.
     pub is_by_name: bool,
@@ -30,7 +32,7 @@ pub struct Found<'a> {
 /// The value of a variable, or the content of a file.
 #[derive(Clone, Copy)]
 struct Held<'a> {
-    source: Option<&'a Source>,
+    source: Option<&'a Link>,
     key: Option<&'a str>,
     /// `None` where it could not be read.
     summary: Option<&'a Summary>,
@@ -38,7 +40,7 @@ struct Held<'a> {
 
 impl Held<'_> {
     fn is_in_secret(self) -> bool {
-        self.source.is_some_and(|source| source.is_secret)
+        self.source.is_some_and(|source| source.is_secret())
     }
 
     fn may_be_set(self) -> bool {
@@ -59,7 +61,7 @@ pub struct Scan<'a> {
     /// Public halves, which count where nothing else of their kind is found.
     ids: Vec<Found<'a>>,
     pub found: Vec<Found<'a>>,
-    pub unread: BTreeSet<&'a Source>,
+    pub unread: BTreeSet<&'a Link>,
     /// The variables that name a file of the image, or of a volume that something else fills.
     pub unseen: Vec<String>,
 }
@@ -98,7 +100,7 @@ impl<'a> Scan<'a> {
     }
 
     /// `None` for a key that its source lacks.
-    fn key(&mut self, source: &'a Source, key: &'a str) -> Option<Held<'a>> {
+    fn key(&mut self, source: &'a Link, key: &'a str) -> Option<Held<'a>> {
         let summary = match self.carried.contents.get(source) {
             Some(keys) => Some(keys.get(key)?),
             None => None,
@@ -109,7 +111,7 @@ impl<'a> Scan<'a> {
     fn mount(&mut self, mount: &'a Mount) {
         for (source, items) in &mount.sources {
             let keys = self.carried.contents.get(source);
-            if keys.is_none() && source.is_secret {
+            if keys.is_none() && source.is_secret() {
                 self.unread.insert(source);
             }
             // Each key with its path in the volume.

@@ -12,7 +12,7 @@ use crate::{
     decision::values::Url,
     k8s::{
         api,
-        issuer::{self, DISCOVERY_PATH, Discovery, KEYS_PATH, Keys},
+        issuer::{self, DISCOVERY_PATH, KEYS_PATH, Keys},
     },
     trust::command,
 };
@@ -35,10 +35,7 @@ pub struct Args {
 
 pub async fn run(Args { out, issuer, prune, connection }: &Args) -> anyhow::Result<()> {
     let client = connection.client().await?;
-    let current = api::get_document::<Discovery>(&client, DISCOVERY_PATH)
-        .await
-        .context("cannot read the cluster's issuer")?
-        .issuer;
+    let current = issuer::name(&client).await.context("cannot read the cluster's issuer")?;
     let issuer = issuer.as_deref().unwrap_or(&current);
     anyhow::ensure!(
         issuer.starts_with("https://") && !issuer.contains(['?', '#']),

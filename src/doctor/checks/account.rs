@@ -136,7 +136,7 @@ fn asks(named @ NamedCase { case, offered, .. }: &NamedCase<'_>, entry: Entry<'_
         entry.needed().not_run(format!(
             "its pods have an identity of {provider:?} that only podvisa's config explains; pass --config"
         ));
-    } else if exists && snapshot.config_problem.is_some() && has_unserved {
+    } else if exists && snapshot.config_problem().is_some() && has_unserved {
         // The check of its annotations has said that the config decides.
     } else if exists && (nodes::is_on_platform(snapshot, None) || has_unserved) && !may_have_meant_another {
         entry.note(format!(
@@ -156,7 +156,7 @@ fn asks_for_nothing(named @ NamedCase { case, .. }: &NamedCase<'_>, entry: Entry
         }
         _ => format!("ServiceAccount {name} asks for no identity"),
     };
-    if annotations::writer(snapshot, case.account()).is_some() && snapshot.config_problem.is_none() {
+    if annotations::writer(snapshot, case.account()).is_some() && snapshot.config_problem().is_none() {
         return entry.fault(
             fact,
             edit_account(snapshot, case.account()).then(Fix::Advice("Add the annotation there")),
@@ -192,7 +192,7 @@ fn asks_for_nothing(named @ NamedCase { case, .. }: &NamedCase<'_>, entry: Entry
             };
             entry.fault(format!("{fact}; {other} has one"), fix)
         }
-        None if exists && snapshot.config_problem.is_some() => {
+        None if exists && snapshot.config_problem().is_some() => {
             entry.needed().not_run(format!("{fact}, unless a binding in podvisa's config gives it one"))
         }
         None => entry.fault(fact, annotate),

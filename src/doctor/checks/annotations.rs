@@ -101,7 +101,7 @@ fn gravity(account: &AccountCase<'_>) -> Status {
 
 /// Without the real config, a cloud that looks unconfigured may not be.
 fn if_config_is_real(snapshot: &Snapshot, status: Status) -> Status {
-    if snapshot.config_problem.is_some() { Status::NotRun } else { status }
+    if snapshot.config_problem().is_some() { Status::NotRun } else { status }
 }
 
 fn configure(snapshot: &Snapshot) -> Fix<'_> {

@@ -12,7 +12,7 @@ use crate::{
 
 pub fn readable(Cases { snapshot, .. }: &Cases<'_>, report: &mut Report) {
     let entry = report.about("");
-    match snapshot.config_problem.as_ref().filter(|_| snapshot.scope != Scope::Webhook) {
+    match snapshot.config_problem().filter(|_| snapshot.scope != Scope::Webhook) {
         Some(problem @ ConfigProblem::Unusable(_)) => entry.fault(
             format!("{problem}. Running replicas keep their last good config, and new ones cannot start"),
             Fix::Helm("rollback RELEASE", snapshot.home()).noted("or correct it"),

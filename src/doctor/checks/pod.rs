@@ -81,7 +81,7 @@ pub fn drift(case @ Case { snapshot, pod, decision, .. }: &Case<'_>, report: &mu
         return;
     }
     match drift::against(&snapshot.config().rules, decision, pod) {
-        Some(drift) if snapshot.config_problem.is_some() && drift.kind == Kind::Outdated => {
+        Some(drift) if snapshot.config_problem().is_some() && drift.kind == Kind::Outdated => {
             entry.not_run(format!("by the default config, {}", drift.message));
         }
         Some(drift) if drift.kind == Kind::Foreign => {

@@ -8,7 +8,7 @@ use crate::{
 pub fn reached(Cases { snapshot, .. }: &Cases<'_>, report: &mut Report) {
     let Some((_, probe)) = snapshot.probes.first() else { return };
     let entry = report.about("");
-    match (probe, &snapshot.home) {
+    match (probe, &snapshot.inventory.installation.namespace) {
         (Probe::Reviewed(_) | Probe::Refused(_), _) => {
             entry.pass("podvisa is reached through the API server")
         }

@@ -25,10 +25,7 @@ impl Gatherer<'_> {
                 let named = issuer::claims(token).and_then(|claims| claims["iss"].as_str().map(String::from));
                 (named, issuer::algorithm(token))
             }
-            Err(_) => {
-                let discovery = api::get_document::<Discovery>(&self.client, DISCOVERY_PATH).await;
-                (discovery.ok().map(|discovery| discovery.issuer), self.only_algorithm().await)
-            }
+            Err(_) => (issuer::name(&self.client).await.ok(), self.only_algorithm().await),
         };
         let inventory = &mut snapshot.inventory;
         inventory.own_issuer = learnt.or(inventory.given_issuer.take());

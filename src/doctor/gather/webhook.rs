@@ -23,7 +23,7 @@ impl Gatherer<'_> {
             let probe = probe(self.dry_run(&account.0, &account.1).await);
             snapshot.probes.push((account, probe));
         }
-        snapshot.guard = match (snapshot.probes.first(), &self.guard) {
+        snapshot.guard = match (snapshot.probes.first(), &snapshot.inventory.installation.guard) {
             (Some((_, Probe::Reviewed(Some(status)))), _) => Some(Ok(status.guard)),
             (_, Some(name)) => Some(guard::survey(&self.client, name).await),
             (_, None) => None,

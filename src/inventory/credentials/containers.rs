@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::sources::Source;
-use crate::providers::credentials::{Catalog, Summary};
+use crate::{
+    inventory::kinds::Link,
+    providers::credentials::{Catalog, Summary},
+};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Container {
@@ -13,7 +15,7 @@ pub struct Container {
     pub image: Option<String>,
     pub env: Vec<(String, Variable)>,
     /// Each with its prefix.
-    pub env_from: Vec<(Source, String)>,
+    pub env_from: Vec<(Link, String)>,
     pub mounts: Vec<Mount>,
 }
 
@@ -23,7 +25,7 @@ pub enum Variable {
     Literal(Box<Summary>, Vec<String>),
     /// Nothing but `$(NAME)`.
     Alias(String),
-    Key(Source, String),
+    Key(Link, String),
     /// Such as a field of the pod.
     Other,
 }
@@ -33,7 +35,7 @@ pub struct Mount {
     pub path: String,
     pub sub_path: String,
     /// Each with the keys that it gives and their paths in the volume, or with none if it gives all.
-    pub sources: Vec<(Source, Vec<(String, String)>)>,
+    pub sources: Vec<(Link, Vec<(String, String)>)>,
     /// Whether the kubelet writes all of its files, so that it has no others.
     pub is_projected: bool,
     /// Whether it holds a token for someone other than the API server.
@@ -60,7 +62,7 @@ impl Container {
         let read = |container: &Value| {
             let env_from = list(&container["envFrom"]).iter().filter_map(|entry| {
                 Some((
-                    Source::named_in(namespace, entry, ["secretRef", "configMapRef"])?.0,
+                    Link::named_in(namespace, entry, ["secretRef", "configMapRef"])?.0,
                     text(&entry["prefix"]),
                 ))
             });
@@ -80,7 +82,7 @@ impl Container {
         lists.into_iter().flat_map(|field| list(&spec[field])).map(read).collect()
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub fn sources(&self) -> impl Iterator<Item = &Link> {
         let of_variables = self.env.iter().filter_map(|(_, variable)| match variable {
             Variable::Key(source, _) => Some(source),
             _ => None,
@@ -94,7 +96,7 @@ impl Variable {
     fn read(catalog: &Catalog, namespace: &str, variable: &Value) -> Self {
         let from = &variable["valueFrom"];
         if !from.is_null() {
-            let named = Source::named_in(namespace, from, ["secretKeyRef", "configMapKeyRef"]);
+            let named = Link::named_in(namespace, from, ["secretKeyRef", "configMapKeyRef"]);
             return named
                 .map_or(Self::Other, |(source, reference)| Self::Key(source, text(&reference["key"])));
         }
@@ -113,7 +115,7 @@ impl Mount {
         let volume = volume.unwrap_or(&Value::Null);
         let parts = volume.get("projected").map_or(std::slice::from_ref(volume), |it| list(&it["sources"]));
         let source = |part| {
-            let (source, reference) = Source::named_in(namespace, part, ["secret", "configMap"])?;
+            let (source, reference) = Link::named_in(namespace, part, ["secret", "configMap"])?;
             let items =
                 list(&reference["items"]).iter().map(|item| (text(&item["key"]), text(&item["path"])));
             Some((source, items.collect()))

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube::{Client, api::GetParams};
+use kube::Client;
 use parking_lot::Mutex;
 
 use super::index;
@@ -45,9 +45,8 @@ impl Reads {
         Ok(object)
     }
 
-    async fn read(self: Arc<Self>, (collection, name): Address) -> Outcome {
-        let request = kube::core::Request::new(collection).get_metadata(&name, &GetParams::default())?;
-        let object = api::optional(self.client.request_text(request).await.map_err(Into::into))?;
+    async fn read(self: Arc<Self>, address: Address) -> Outcome {
+        let object = api::optional(api::get_metadata_text(&self.client, &address).await)?;
         Ok(object.map(|object| index::read(&self.rules, &object)).transpose()?)
     }
 }

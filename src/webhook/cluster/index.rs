@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::RwLock;
-use serde::Deserialize;
 
 use super::Cluster;
 use crate::{
@@ -32,12 +31,7 @@ pub struct Object {
 }
 
 pub fn read(rules: &Rules, object: &str) -> serde_json::Result<Object> {
-    #[derive(Deserialize)]
-    struct Whole<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-    }
-    let metadata = serde_json::from_str::<Whole<'_>>(object)?.metadata;
+    let metadata = Metadata::of(object)?;
     Ok(match &*metadata.namespace {
         "" => {
             Object { key: metadata.name.to_string(), metadata: KeptMetadata::of_namespace(rules, &metadata) }
