@@ -80,6 +80,11 @@ pub trait Provider: Injector + RuleFormat {
         None
     }
 
+    /// The text of every file that a running pod with this record may read.
+    fn rebuild_files(&self, _served: &Served<'_>) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What it must read, beside the config, before it can decide.
     fn inputs(&self) -> Vec<Input> {
         Vec::new()

@@ -72,6 +72,16 @@ impl<'a> UserContainer<'a> {
         Some(Concern::variable("variable", name, format!("sets {name} to {}, {effect}", quoted(value))))
     }
 
+    /// The fault in a variable that must go, whatever its value. `effect` ends the message.
+    pub fn harmful(&self, check: &'static str, name: &str, effect: &str) -> Option<Concern> {
+        self.sets(name).then(|| Concern::variable(check, name, format!("sets {name}, {effect}")))
+    }
+
+    /// The same where it is only a warning.
+    pub fn doubtful(&self, check: &'static str, name: &str, effect: &str) -> Option<Concern> {
+        self.sets(name).then(|| Concern::warning(check, format!("sets {name}, {effect}")))
+    }
+
     pub fn sets(&self, name: &str) -> bool {
         self.variable(name).is_some()
     }

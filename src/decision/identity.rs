@@ -163,6 +163,18 @@ impl<'a> Dir<'a> {
         }
     }
 
+    /// What `make` gives for each folder that a provider's volume can be mounted at.
+    pub fn each<T>(
+        usual: &str,
+        provider: &str,
+        windows: bool,
+        make: impl Fn(&Dir<'_>) -> T,
+    ) -> [T; Dir::CHOICES] {
+        std::array::from_fn(|choice| {
+            make(&Dir { choice, windows, ..Dir::usual(&Dir::path_of(usual, provider, choice)) })
+        })
+    }
+
     /// The path of a file in it, as a process in the container spells it.
     pub fn file(&self, name: &str) -> String {
         let (root, separator) = if self.windows { ("C:", '\\') } else { ("", '/') };

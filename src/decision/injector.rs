@@ -3,14 +3,7 @@
 use std::fmt::Debug;
 
 use super::{
-    Refusal,
-    config_map::{ConfigMap, Data},
-    guard,
-    identity::Identity,
-    keys::Key,
-    pod::Pod,
-    record::Record,
-    shape::Shape,
+    Refusal, config_map::ConfigMap, guard, identity::Identity, keys::Key, pod::Pod, shape::Shape,
     sources::Sources,
 };
 
@@ -44,11 +37,6 @@ pub trait Injector: Debug + Send + Sync {
     /// would override no variable of its own.
     fn defaults(&self) -> Vec<ConfigMap> {
         Vec::new()
-    }
-
-    /// The files, by key, that a running pod with this record may read.
-    fn rebuild_files(&self, _pod: &Pod<'_>, _record: &Record) -> Data {
-        Data::new()
     }
 }
 

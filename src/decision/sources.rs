@@ -9,6 +9,7 @@ use super::{
     keys::{Annotations, Carrier, Effect, KeptMetadata, Key, LONGEST_VALUE, MOST_BYTES},
     pod::Map,
     rules::Rules,
+    sidecar::Mode,
     values::{Switch, TokenLifetime, helm_number_hint, quoted},
 };
 
@@ -115,6 +116,16 @@ impl<'a> Sources<'a> {
         self.all(key).find(|found| !found.value.is_empty())
     }
 
+    /// As [`Self::find`], unless that value turns the key off.
+    pub fn asking<'s>(&'s self, key: &'s Key) -> Option<Found<'s>> {
+        self.find(key).filter(|found| found.value.parse() != Ok(Switch(false)))
+    }
+
+    /// The nearest value of a provider's mode, if the mode is `metadata`.
+    pub fn asking_for_sidecar<'s>(&'s self, mode: &'s Key) -> Option<Found<'s>> {
+        self.find(mode).filter(|_| self.setting(mode) == Some(Mode::Metadata))
+    }
+
     /// The nearest value of any of the keys.
     pub fn nearest<'s>(&'s self, keys: impl IntoIterator<Item = &'s Key>) -> Option<Found<'s>> {
         keys.into_iter().filter_map(|key| self.find(key)).max_by_key(|found| found.origin)
@@ -125,10 +136,9 @@ impl<'a> Sources<'a> {
         let keys = injector.names().keys.iter().filter(|key| key.effect == Effect::Asks);
         let asks = |found: Found<'_>| {
             found.origin == Origin::ServiceAccount
-                && found.value.parse() != Ok(Switch(false))
                 && injector.declines(&found.key.name, self.account.namespace).is_none()
         };
-        keys.filter_map(|key| self.find(key)).any(asks)
+        keys.filter_map(|key| self.asking(key)).any(asks)
     }
 
     /// Reads a value that says who the pod is. An unusable one refuses the pod.

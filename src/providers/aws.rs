@@ -32,16 +32,14 @@ use super::{
 use crate::{
     decision::{
         self,
-        config_map::{ConfigMap, Data, FILES},
+        config_map::{ConfigMap, FILES},
         container::UserContainer,
         identity::Identity,
         injector::{Declined, Injector, Names, Resolved, shapes},
         plan::Volumes,
         pod::Pod,
-        record::Record,
         shape::{is_address, is_path},
         sources::{Origin, Sources},
-        values::Switch,
     },
     providers::definition::{Providers, Section, Surroundings},
 };
@@ -154,13 +152,13 @@ impl Injector for Aws {
             data: self.settings.region.as_deref().map(data).unwrap_or_default(),
         }]
     }
-
-    fn rebuild_files(&self, pod: &Pod<'_>, record: &Record) -> Data {
-        rebuild::files(&self.settings, &Served { pod, record, provider: NAME })
-    }
 }
 
 impl Provider for Aws {
+    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
+        rebuild::files(&self.settings, served)
+    }
+
     fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
         Some(relay::scope(protocol, given))
     }
@@ -178,10 +176,8 @@ impl Provider for Aws {
         if self.pod_identities.contains(namespace, name) {
             return Some(Origin::List);
         }
-        let found = [&self.keys.role, &keys::POD_IDENTITY].into_iter().filter_map(|key| sources.find(key));
-        let origins =
-            found.filter(|found| found.value.parse() != Ok(Switch(false))).map(|found| found.origin);
-        origins.chain(self.roles.entry(namespace, name).map(|_| Origin::List)).max()
+        let found = [&self.keys.role, &keys::POD_IDENTITY].into_iter().filter_map(|key| sources.asking(key));
+        found.map(|found| found.origin).chain(self.roles.entry(namespace, name).map(|_| Origin::List)).max()
     }
 
     fn credentials(&self) -> Vec<CredentialKind> {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, str::FromStr, sync::Arc};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::decision::{
-    config_map::{LARGEST_FILE, sha256},
+    config_map::LARGEST_FILE,
     identity::{Content, File},
     values::Expected,
 };
@@ -22,9 +22,8 @@ impl CaBundle {
         CertificateDer::pem_slice_iter(self.0.as_bytes()).flatten().collect()
     }
 
-    /// Its key and its text in the ConfigMap of files.
-    pub fn keyed(&self) -> (String, String) {
-        (sha256(&self.0), self.0.to_string())
+    pub fn text(&self) -> String {
+        self.0.to_string()
     }
 
     pub fn file(&self) -> File {

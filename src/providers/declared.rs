@@ -27,11 +27,10 @@ use super::{
 use crate::{
     decision::{
         self,
-        config_map::{Data, FILES},
+        config_map::FILES,
         identity::Identity,
         injector::{Injector, Names, Resolved},
         pod::Pod,
-        record::Record,
         shape::{Shape, is_address, is_path},
         sources::Sources,
         values::Audience,
@@ -137,13 +136,13 @@ impl Injector for Declared {
     fn guard(&self) -> Option<decision::guard::Rule> {
         Some(guard::rule(&self.service))
     }
-
-    fn rebuild_files(&self, pod: &Pod<'_>, record: &Record) -> Data {
-        files::rebuild(&self.service, &Served { pod, record, provider: self.name() })
-    }
 }
 
 impl Provider for Declared {
+    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
+        files::rebuild(&self.service, served)
+    }
+
     fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
         Some(relay::scope(&self.service, protocol, given))
     }

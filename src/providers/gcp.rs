@@ -16,7 +16,6 @@ use federation::{Federation, Membership};
 use futures::FutureExt;
 use inject::{adc, guard, identity, keys, request};
 use keys::Keys;
-use serde::Deserialize;
 use settings::Settings;
 pub use signin::STS;
 use signin::{metadata, whoami};
@@ -33,14 +32,13 @@ use super::{
 use crate::{
     decision::{
         self,
-        config_map::{ConfigMap, Data},
+        config_map::ConfigMap,
         container::UserContainer,
         globs::Globs,
         identity::Identity,
         injector::{Declined, Injector, Names, Resolved, shapes},
         plan::Volumes,
         pod::Pod,
-        record::Record,
         shape::{is_host, is_path},
         sources::{Origin, Sources},
     },
@@ -148,14 +146,13 @@ impl Injector for Gcp {
             .map(|(name, data)| ConfigMap { name: name.into(), data })
             .collect()
     }
-
-    fn rebuild_files(&self, pod: &Pod<'_>, record: &Record) -> Data {
-        let choices = record.notes.get(adc::NOTE).and_then(|note| Deserialize::deserialize(note).ok());
-        adc::rebuild(self, &pod.metadata.namespace, &choices.unwrap_or_default(), pod.spec.is_windows())
-    }
 }
 
 impl Provider for Gcp {
+    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
+        adc::rebuild(self, served)
+    }
+
     fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
         Some(relay::scope(protocol, given))
     }

@@ -20,16 +20,19 @@ use super::{
 };
 use crate::{
     decision::{
-        config_map::{Data, FILES},
+        config_map::FILES,
         globs::Globs,
         guard::Rule,
         identity::Identity,
         injector::{Injector, Names, Resolved},
         pod::Pod,
-        record::Record,
         sources::Sources,
     },
-    providers::definition::{Providers, Section, Surroundings},
+    providers::{
+        ca_bundle::CaBundle,
+        definition::{Providers, Section, Surroundings},
+        recovery::Served,
+    },
 };
 
 pub const PREFIX: &str = "relays.podvisa.dev";
@@ -110,14 +113,14 @@ impl Injector for RelayProvider {
     fn guard(&self) -> Option<Rule> {
         Some(guard::rule(&self.relay))
     }
-
-    /// The token service's CAs are among its own provider's files.
-    fn rebuild_files(&self, _: &Pod<'_>, _: &Record) -> Data {
-        self.relay.ca_bundle.iter().map(|bundle| bundle.keyed()).collect()
-    }
 }
 
 impl Provider for RelayProvider {
+    /// The token service's CAs are among its own provider's files.
+    fn rebuild_files(&self, _: &Served<'_>) -> Vec<String> {
+        self.relay.ca_bundle.iter().map(CaBundle::text).collect()
+    }
+
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         downcast::<identity::RelayIdentity>(identity)
     }

@@ -60,14 +60,19 @@ impl Revoked<'_> {
         })
     }
 
-    /// A command of jq whose program has [`DEFINITIONS`], `$who`, `$issuer` and these further values.
+    /// A command that hands `$found` to jq. The program has [`DEFINITIONS`], `$who`, `$issuer` and these further values.
     pub fn jq(&self, flags: &str, values: &[(&str, Value)], program: &str) -> String {
         let (who, program) = (self.subject(), format!("{DEFINITIONS}\n  {program}"));
         let own = ["--arg", "who", &who, "--arg", "issuer", self.issuer, "--arg", "nobody", NOBODY];
         let values = values
             .iter()
             .map(|(name, value)| format!(" {}", command(["--argjson", name, &value.to_string()])));
-        format!("jq {flags} {}{} \\\n  {}", command(own), String::from_iter(values), command([&*program]))
+        format!(
+            "printf %s \"$found\" | jq {flags} {}{} \\\n  {}",
+            command(own),
+            String::from_iter(values),
+            command([&*program])
+        )
     }
 }
 
@@ -124,6 +129,10 @@ pub struct Revocation {
 }
 
 impl Revocation {
+    pub fn new(target: impl Into<String>, steps: Vec<Step>, note: &str) -> Self {
+        Self { target: target.into(), steps, notes: vec![note.into()], ..Self::default() }
+    }
+
     /// `notes` say what to do.
     pub fn by_hand(target: String, notes: Vec<String>) -> Self {
         let check = Step::new(

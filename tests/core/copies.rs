@@ -1,10 +1,13 @@
 //! Pods that podvisa has seen before: copies, restores, and running pods.
 
-use podvisa::decision::{
-    Target,
-    drift::{self, Kind},
-    pod::Pod,
-    record::Record,
+use podvisa::{
+    decision::{
+        Target,
+        drift::{self, Kind},
+        pod::Pod,
+        record::Record,
+    },
+    providers::recovery::Served,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -124,9 +127,12 @@ fn a_pods_files_can_be_made_again_from_its_record() {
     );
     admitted["metadata"]["annotations"][RECORD] = json!(stored);
     let running = Pod::deserialize(&admitted).unwrap();
-    let rebuilt =
-        world.config.provider("gcp").unwrap().rebuild_files(&running, &Record::read(&running).unwrap());
-    assert!(decision.config_maps[0].data.iter().all(|(key, text)| rebuilt[key] == *text));
+    let rebuilt = world.config.provider("gcp").unwrap().rebuild_files(&Served {
+        pod: &running,
+        record: &Record::read(&running).unwrap(),
+        provider: "gcp",
+    });
+    assert!(decision.config_maps[0].data.iter().all(|(_, text)| rebuilt.contains(text)));
     // Running pods hold these keys, so the bytes behind them must never change.
     assert_eq!(
         decision.config_maps[0].data.keys().collect::<Vec<_>>(),

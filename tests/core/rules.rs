@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use podvisa::decision::{Decision, Target, pod::Pod, record::Record};
+use podvisa::{
+    decision::{Decision, Target, config_map::sha256, pod::Pod, record::Record},
+    providers::{Provider, recovery::Served},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -92,7 +95,11 @@ fn assert_files_can_be_made_again(world: &World, decision: &Decision, admitted: 
     running["metadata"]["namespace"] = json!(world.namespace);
     let pod = Pod::deserialize(&running).unwrap();
     let record = Record::read(&pod).unwrap_or_default();
-    let rebuilt: Vec<_> = rules.injectors.iter().flat_map(|each| each.rebuild_files(&pod, &record)).collect();
+    let files = |each: &dyn Provider| {
+        each.rebuild_files(&Served { pod: &pod, record: &record, provider: each.name() })
+    };
+    let rebuilt: Vec<_> =
+        world.config.providers().flat_map(files).map(|text| (sha256(&text), text)).collect();
     for config_map in decision.config_maps.iter().filter(|each| rules.holds_files(&each.name)) {
         for file in config_map.data.clone() {
             assert!(rebuilt.contains(&file), "{file:?} cannot be made again");

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     decision::{sources::Sources, values::is_made_of},
     providers::{
+        aws::arn::is_region_in,
         checks::host_of,
         relaying::{DatabaseAccount, Protocol, Relaying, SidecarLogin},
     },
@@ -45,10 +46,7 @@ pub fn scope(protocol: Protocol, given: Option<&str>) -> Result<String, &'static
 
 /// Amazon's hosts name their region, as in orders.abc.eu-west-1.rds.amazonaws.com.
 fn region_in(host: &str) -> Option<&str> {
-    let is_region = |label: &&str| {
-        let (area, number) = label.rsplit_once('-').unwrap_or_default();
-        area.contains('-') && is_made_of(area, "-") && number.parse::<u8>().is_ok()
-    };
+    let is_region = |label: &&str| is_region_in(partition_of(label), label);
     let mut domains = PARTITIONS.iter().map(|partition| partition.domain).chain(["api.aws", "on.aws"]);
     let own_part = domains.find_map(|domain| host.strip_suffix(domain)?.strip_suffix('.'))?;
     // Further left stand names that their owner chose.

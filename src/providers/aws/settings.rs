@@ -51,6 +51,12 @@ pub struct PodIdentity {
     pub full_uri: Url,
 }
 
+impl Settings {
+    pub fn endpoint(&self, role: &str) -> Option<&Arc<Endpoint>> {
+        self.endpoints.iter().find(|endpoint| endpoint.matches(role))
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::{declaration::Service, identity::DeclaredIdentity, template};
 use crate::{
     decision::{
-        config_map::{Data, sha256},
         identity::{Content, Dir, File},
         sidecar::CA_FILE,
         values::checked_text,
@@ -61,22 +60,17 @@ impl DeclaredIdentity {
     }
 
     /// The text of each file, for each folder that the volume can be mounted at.
-    pub(super) fn all_texts(&self, windows: bool) -> impl Iterator<Item = String> {
+    pub(super) fn all_texts(&self, windows: bool) -> Vec<String> {
         let Service { name, mount_path, files, .. } = &*self.service;
-        let all = files.values().flat_map(|template| (0..Dir::CHOICES).map(move |choice| (template, choice)));
-        all.map(move |(template, choice)| {
-            let path = Dir::path_of(mount_path, name, choice);
-            self.text(template, &Dir { choice, windows, ..Dir::usual(&path) })
-        })
+        let texts = |template: &String| Dir::each(mount_path, name, windows, |dir| self.text(template, dir));
+        files.values().flat_map(texts).collect()
     }
 }
 
-/// Every file, by key, that a pod with this record could have got.
-pub fn rebuild(service: &std::sync::Arc<Service>, served: &Served<'_>) -> Data {
-    let (pod, windows) = (served.pod, served.pod.spec.is_windows());
+/// The text of every file that a pod with this record could have got.
+pub fn rebuild(service: &std::sync::Arc<Service>, served @ Served { pod, .. }: &Served<'_>) -> Vec<String> {
     let recorded =
         |who| DeclaredIdentity::recorded(service, who, &pod.metadata.namespace, pod.spec.account_name());
-    let identity = served.who().map(recorded);
-    let texts = identity.iter().flat_map(|identity| identity.all_texts(windows));
-    service.ca_bundle.iter().map(CaBundle::keyed).chain(texts.map(|text| (sha256(&text), text))).collect()
+    let texts = served.who().map(|who| recorded(who).all_texts(pod.spec.is_windows()));
+    service.ca_bundle.iter().map(CaBundle::text).chain(texts.unwrap_or_default()).collect()
 }

@@ -16,9 +16,9 @@ use crate::{
         finding::Concern,
         identity::{Dir, EnvVar, Grant, Identity, Layout, OR_SKIP, Purpose},
         record::Record,
-        sidecar::{self, LOOPBACK, Mode, Part},
+        sidecar::{self, LOOPBACK, Part},
         sources::{Found, Sources},
-        values::{Switch, is_made_of},
+        values::is_made_of,
     },
     providers::{ca_bundle::CaBundle, relaying, vault},
     text::nearest,
@@ -41,9 +41,7 @@ pub struct DeclaredIdentity {
 
 /// `guard.rs` asks the same in CEL.
 pub fn resolve(service: &Arc<Service>, sources: &Sources<'_>) -> Result<Option<DeclaredIdentity>, Refusal> {
-    let Some(asked) =
-        sources.find(&service.value.key).filter(|found| found.value.parse() != Ok(Switch(false)))
-    else {
+    let Some(asked) = sources.asking(&service.value.key) else {
         return Ok(None);
     };
     // The default would otherwise stand in for the field that was meant.
@@ -84,14 +82,13 @@ pub fn resolve(service: &Arc<Service>, sources: &Sources<'_>) -> Result<Option<D
     let account = (sources.account.namespace, sources.account.name);
     let mut identity = DeclaredIdentity::new(service, asked.value, &fields, account);
     // Paths are longest on Windows.
-    if identity.all_texts(true).any(|text| text.len() > LARGEST_FILE) {
+    if identity.all_texts(true).iter().any(|text| text.len() > LARGEST_FILE) {
         return Err(
             sources.refuse(asked, format_args!("a file would have more than {} KiB", LARGEST_FILE / 1024))
         );
     }
     if service.is_vault()
-        && sources.setting(&vault::MODE) == Some(Mode::Metadata)
-        && let Some(mode) = sources.find(&vault::MODE)
+        && let Some(mode) = sources.asking_for_sidecar(&vault::MODE)
     {
         identity.sidecar = Some(identity.vault_relay().map_err(|why| sources.refuse(mode, why))?);
         identity.values.insert("url".into(), format!("http://{LOOPBACK}:{}", vault::RELAY_PORT));

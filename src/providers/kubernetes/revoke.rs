@@ -9,7 +9,6 @@ use super::{
 use crate::trust::{
     Step,
     revoke::{Revocation, Revoked, change},
-    shell::required,
 };
 
 /// For jq. It gives the bindings that change.
@@ -25,45 +24,29 @@ impl Remote<'_> {
     /// It is for the whole cluster, whatever this namespace is.
     pub fn revoke(&self, revoked: Revoked<'_>) -> Revocation {
         let [context, config] = ["CONTEXT", "AUTH_CONFIG"].map(|stem| self.variable(stem));
-        let kubectl = format!(
-            "kubectl --context={}",
-            required(&context, "the context of the other cluster in your kubeconfig")
-        );
+        let (kubectl, (file, read)) = (self.bare_kubectl(), self.config_file());
+        let bindings = revoked.jq("-c", &[("prefix", json!(user_prefix(revoked.issuer)))], UNBIND);
         let unbind = format!(
             "found=$({kubectl} get rolebindings,clusterrolebindings --all-namespaces --output=json) &&\n  {}",
             change(
                 "bindings",
-                &format!(
-                    "printf %s \"$found\" | {}",
-                    revoked.jq("-c", &[("prefix", json!(user_prefix(revoked.issuer)))], UNBIND)
-                ),
-                &format!("printf %s \"$changed\" | {kubectl} replace --filename=-"),
-            ),
+                &bindings,
+                &format!("printf %s \"$changed\" | {kubectl} replace --filename=-")
+            )
         );
-        let file = required(&config, "the file of --authentication-config");
-        let edit = format!(
-            "found=$(kubectl patch --local --filename={file} --type=merge --patch='{{}}' --output=json) &&\n  {}",
-            change(
-                &file,
-                &format!(
-                    "printf %s \"$found\" | {}",
-                    revoked.jq("-r", &[("start", json!(SUBJECT_IN))], EDIT)
+        let subjects = revoked.jq("-r", &[("start", json!(SUBJECT_IN))], EDIT);
+        let edit = change(&file, &subjects, &format!("printf '%s\\n' \"$changed\" > {file}"));
+        let steps = vec![
+            Step::new(format!("Set {context}. Take its user out of every binding there"), unbind),
+            Step::new(
+                format!(
+                    "Take it out of the subjects in the file {config}, which each API server there needs"
                 ),
-                &format!("printf '%s\\n' \"$changed\" > {file}"),
+                format!("found=$({read}) &&\n  {edit}"),
             ),
-        );
-        Revocation {
-            target: self.url.into(),
-            steps: vec![
-                Step::new(format!("Set {context}. Take its user out of every binding there"), unbind),
-                Step::new(format!("Take it out of the subjects in the file {config}, which each API server there needs"), edit),
-            ],
-            notes: vec![
-                "It loses its roles at once. It keeps those of its groups until each API server has loaded the file, \
-                 or for good if the file lists no subjects. A watch that is open lasts up to an hour."
-                    .into(),
-            ],
-            ..Revocation::default()
-        }
+        ];
+        let note = "It loses its roles at once. It keeps those of its groups until each API server has loaded the file, \
+            or for good if the file lists no subjects. A watch that is open lasts up to an hour.";
+        Revocation::new(self.url, steps, note)
     }
 }

@@ -54,14 +54,23 @@ impl Remote<'_> {
         format!("{stem}_{}", self.provider.replace('-', "_").to_uppercase())
     }
 
-    /// A command of kubectl that goes to this namespace.
-    fn kubectl(&self, words: &[&str]) -> String {
+    pub(super) fn bare_kubectl(&self) -> String {
         let context =
             required(&self.variable("CONTEXT"), "the context of the other cluster in your kubeconfig");
-        format!(
-            "kubectl --context={context} --namespace={} {}",
-            self.namespace,
-            command(words.iter().copied())
+        format!("kubectl --context={context}")
+    }
+
+    /// A command of kubectl that goes to this namespace.
+    fn kubectl(&self, words: &[&str]) -> String {
+        format!("{} --namespace={} {}", self.bare_kubectl(), self.namespace, command(words.iter().copied()))
+    }
+
+    /// The file as a word of the shell, and the command that prints it as JSON. kubectl reads YAML, and jq does not.
+    pub(super) fn config_file(&self) -> (String, String) {
+        let file = required(&self.variable("AUTH_CONFIG"), "the file of --authentication-config");
+        (
+            file.clone(),
+            format!("kubectl patch --local --filename={file} --type=merge --patch='{{}}' --output=json"),
         )
     }
 
@@ -88,13 +97,11 @@ impl Remote<'_> {
 
     fn admit(&self, caller: Caller<'_>) -> Result<Step, NoIssuer> {
         let (variable, new) = (self.variable("AUTH_CONFIG"), self.config(caller)?.to_string());
-        let file = required(&variable, "the file of --authentication-config");
-        let subject = caller.subject();
+        let ((file, read), subject) = (self.config_file(), caller.subject());
         let merge = command(["--arg", "sub", &subject, "--arg", "start", SUBJECT_IN, ADMIT]);
-        // kubectl reads YAML, and jq does not.
         let script = format!(
             "new={} &&\n  \
-             if [ -e {file} ]; then old=$(kubectl patch --local --filename=\"${variable}\" --type=merge --patch='{{}}' --output=json); else old=$new; fi &&\n  \
+             if [ -e {file} ]; then old=$({read}); else old=$new; fi &&\n  \
              merged=$(printf %s \"$old\" | jq -e --argjson new \"$new\" --rawfile ca \"${{ISSUER_CA:-/dev/null}}\" {merge}) &&\n  \
              printf '%s\\n' \"$merged\" > \"${variable}\"",
             command([&*new]),

@@ -62,8 +62,7 @@ fn layout<'a>(relay: &'a Relay, basis: &'a dyn Relaying) -> Layout<'a> {
 impl<'a> Request<'a> {
     /// `guard.rs` asks the same in CEL.
     pub fn read(relay: &'a Arc<Relay>, sources: &'a Sources<'_>) -> Result<Option<Self>, Refusal> {
-        let Some(asked) = sources.find(&relay.key).filter(|found| found.value.parse() != Ok(Switch(false)))
-        else {
+        let Some(asked) = sources.asking(&relay.key) else {
             return Ok(None);
         };
         let upstream = match relay.upstream.clone() {

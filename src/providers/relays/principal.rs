@@ -47,12 +47,7 @@ impl RelayIdentity {
         );
         let what = format!("With {variable}=yes, end all sessions of {who}, those of other workloads too");
         let note = "The database cannot tell which ServiceAccount opened a session. A running pod can open new ones until its token expires or its password is rotated.";
-        Some(Revocation {
-            target: who,
-            check: Some(Step::new(what, end)),
-            notes: vec![note.into()],
-            ..Revocation::default()
-        })
+        Some(Revocation { check: Some(Step::new(what, end)), ..Revocation::new(who, Vec::new(), note) })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Role, policy::NAME_CLAIMS, trust::IS_OUR_METHOD};
+use super::{Role, policy::NAME_CLAIMS, trust::is_our_method};
 use crate::trust::{
     Step, command,
     revoke::{Revocation, Revoked, change, for_each, if_found},
@@ -44,7 +44,7 @@ impl Role<'_> {
         let is_ours =
             revoked.jq("-c", &[("login", json!(format!("auth/{}/login", self.path)))], IS_OUR_TOKEN);
         let revoke = format!(
-            "ours=$(printf %s \"$found\" | {is_ours}) &&\n  if [ \"$ours\" = true ]; then {} \"$accessor\"; fi",
+            "ours=$({is_ours}) &&\n  if [ \"$ours\" = true ]; then {} \"$accessor\"; fi",
             self.vault("token revoke", &["-accessor"])
         );
         let look_up = format!("{} \"$accessor\"", self.vault("token lookup", &["-format=json", "-accessor"]));
@@ -58,10 +58,9 @@ impl Role<'_> {
     /// It is for the whole auth method, whatever this role's name is.
     pub fn revoke(&self, revoked: Revoked<'_>) -> Revocation {
         let (method, place) = (format!("auth/{}", self.path), self.place());
-        let is_ours = command(["jq", "-e", "--arg", "issuer", revoked.issuer, IS_OUR_METHOD]);
         let check_method = if_found(
             &self.vault("read", &["-format=json", &format!("{method}/config")]),
-            &format!("printf %s \"$found\" | {is_ours} >/dev/null"),
+            &is_our_method(revoked.issuer),
             MISSING,
             &command(["echo", "not found:", &method]),
         );
@@ -70,9 +69,7 @@ impl Role<'_> {
             ("namespace", json!(revoked.namespace)),
             ("name", json!(revoked.name.unwrap_or("*"))),
         ];
-        let on_role = |program| {
-            format!("printf %s \"$found\" | {}", revoked.jq(r#"-c --arg role "$role""#, &values, program))
-        };
+        let on_role = |program| revoked.jq(r#"-c --arg role "$role""#, &values, program);
         let write = format!(
             "printf %s \"$changed\" | {}/\"$role\" - >/dev/null &&\n    printf %s \"$found\" | jq -r --arg role \"$role\" {} >&2",
             self.vault("write", &[&format!("{method}/role")]),

@@ -30,10 +30,18 @@ const ADMIT: &str = r#".data | ([.bound_subject, .bound_claims.sub] | map([.] | 
     else error("the role pins no subject, or pins it twice. Edit it by hand, or name another role") end"#;
 
 /// For jq. A role of another cluster's method would admit that cluster's ServiceAccount of the same name.
-pub(super) const IS_OUR_METHOD: &str = r#"[.data.bound_issuer, .data.oidc_discovery_url] - ["", null]
+const IS_OUR_METHOD: &str = r#"[.data.bound_issuer, .data.oidc_discovery_url] - ["", null]
   | if . == [] then error("this auth method names no issuer. If it has the keys of this cluster, set its bound_issuer to \($issuer)")
     elif any(rtrimstr("/") == ($issuer | rtrimstr("/"))) then true
     else error("this auth method trusts \(.[0]). Give this cluster another authPath in the config of podvisa") end"#;
+
+/// The command that fails unless the config in `$found` trusts this issuer.
+pub(super) fn is_our_method(issuer: &str) -> String {
+    format!(
+        "printf %s \"$found\" | {} >/dev/null",
+        command(["jq", "-e", "--arg", "issuer", issuer, IS_OUR_METHOD])
+    )
+}
 
 impl Role<'_> {
     /// Runs `create` if Vault has nothing at `path`, and else `otherwise` with what it has in `$found`.
@@ -56,12 +64,7 @@ impl Role<'_> {
             self.vault("auth enable", &[&format!("-path={}", self.path), "jwt"]),
         );
         let pins = [&*config, &format!("oidc_discovery_url={issuer}"), &format!("bound_issuer={issuer}")];
-        let is_ours = command(["jq", "-e", "--arg", "issuer", issuer, IS_OUR_METHOD]);
-        let configure = self.create_or(
-            &config,
-            &self.vault("write", &pins),
-            &format!("printf %s \"$found\" | {is_ours} >/dev/null"),
-        );
+        let configure = self.create_or(&config, &self.vault("write", &pins), &is_our_method(issuer));
         let fields = [
             &*role,
             "role_type=jwt",

@@ -30,6 +30,7 @@ use crate::{
         watch::{self, Event, Health},
     },
     net::tasks::Tasks,
+    providers::{Provider, recovery::Served},
 };
 
 const REPAIR_EVERY: Duration = Duration::from_millis(500);
@@ -289,12 +290,10 @@ impl Keeper {
     /// The record is only a hint: the file must hash to the key in the pod's spec, which cannot be edited.
     fn rebuild(&self, pod: &Pod<'_>, key: &str) -> Option<String> {
         let (loaded, record) = (self.cluster.live.get(), Record::read(pod).unwrap_or_default());
-        let from_record = loaded
-            .config
-            .rules
-            .injectors
-            .iter()
-            .find_map(|injector| injector.rebuild_files(pod, &record).remove(key));
+        let files = |provider: &dyn Provider| {
+            provider.rebuild_files(&Served { pod, record: &record, provider: provider.name() })
+        };
+        let from_record = loaded.config.providers().flat_map(files).find(|text| sha256(text) == key);
         let from_annotations = |context: decision::Context<'_>| {
             decision::assess(context, pod, Target::Manifest)
                 .config_maps

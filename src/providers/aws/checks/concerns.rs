@@ -173,12 +173,10 @@ fn stray_token(aws: &AwsIdentity, role: &RoleArn, container: &UserContainer<'_>)
         "boto3 and the SDKs for JavaScript and Go then send its token there, and not to Amazon's STS";
     const ADD_ENDPOINT: &str = "add the role's service to aws.endpoints in podvisa's config";
     if aws.endpoint.is_some() {
-        let text = format!(
-            "sets {IGNORE_URLS}, so its SDKs send its token to Amazon and not to the configured endpoint"
-        );
-        let danger = Danger::StrayToken("Remove the variable".into());
-        return ignores_urls(container)
-            .then(|| Concern::variable("endpoint", IGNORE_URLS, text).with(danger));
+        let effect = "so its SDKs send its token to Amazon and not to the configured endpoint";
+        let concern =
+            container.harmful("endpoint", IGNORE_URLS, effect).filter(|_| ignores_urls(container))?;
+        return Some(concern.with(Danger::StrayToken("Remove the variable".into())));
     }
     match own_sts(aws, container) {
         Some(STS_URL) => Some(Concern::warning("endpoint", format!("sets {STS_URL}: {SIGN_IN_THERE}"))),
@@ -221,33 +219,18 @@ fn stray_token(aws: &AwsIdentity, role: &RoleArn, container: &UserContainer<'_>)
 fn container_endpoint(aws: &AwsIdentity, container: &UserContainer<'_>) -> Vec<Concern> {
     const RELATIVE: &str = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI";
     const TOKEN: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN";
-    let relative = container.sets(RELATIVE).then(|| {
-        Concern::variable(
-            "endpoint",
-            RELATIVE,
-            format!("sets {RELATIVE}, so AWS SDKs ask ECS's address for credentials"),
-        )
-    });
+    let relative = container.harmful("endpoint", RELATIVE, "so AWS SDKs ask ECS's address for credentials");
     let is_agents = aws.sidecar().is_none();
-    let token = container.sets(TOKEN).then(|| match is_agents {
-        true => Concern::warning(
-            "static-key",
-            format!("sets {TOKEN}, which some AWS SDKs send in place of the pod's token"),
-        ),
-        false => Concern::variable(
-            "static-key",
-            TOKEN,
-            format!("sets {TOKEN}, so the sidecar turns its SDKs away"),
-        ),
-    });
+    let token = match is_agents {
+        true => {
+            container.doubtful("static-key", TOKEN, "which some AWS SDKs send in place of the pod's token")
+        }
+        false => container.harmful("static-key", TOKEN, "so the sidecar turns its SDKs away"),
+    };
     // In `env`, podvisa removes this or refuses the pod. Here it comes by `envFrom`.
-    let web_identity = (container.sets(TOKEN_FILE) && aws.displaces(container).is_empty()).then(|| {
-        Concern::variable(
-            "token-file",
-            TOKEN_FILE,
-            format!("sets {TOKEN_FILE}, which AWS SDKs prefer to container credentials"),
-        )
-    });
+    let web_identity =
+        container.harmful("token-file", TOKEN_FILE, "which AWS SDKs prefer to container credentials");
+    let web_identity = web_identity.filter(|_| aws.displaces(container).is_empty());
     let agent = aws.settings.pod_identity.full_uri.parse::<http::Uri>().ok().filter(|_| is_agents);
     let proxy = agent.as_ref().and_then(http::Uri::host).and_then(|host| {
         let proxy = container.proxy_for("HTTP_PROXY", host)?;

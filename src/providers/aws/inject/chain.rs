@@ -7,7 +7,7 @@ use crate::{
     decision::{
         Refusal,
         sources::{Found, Sources},
-        values::{Switch, checked_text, quoted},
+        values::{checked_text, quoted},
     },
     providers::aws::arn::RoleArn,
 };
@@ -44,15 +44,11 @@ pub struct Chain {
     pub note: String,
 }
 
-fn asked<'a>(sources: &'a Sources<'_>, key: &'static crate::decision::keys::Key) -> Option<Found<'a>> {
-    sources.find(key).filter(|found| found.value.parse() != Ok(Switch(false)))
-}
-
 /// The nearest annotation that asks for a second role.
 pub fn request<'a>(sources: &'a Sources<'_>) -> Option<Found<'a>> {
     [&keys::PROFILES, &keys::ASSUME_ROLE]
         .into_iter()
-        .filter_map(|key| asked(sources, key))
+        .filter_map(|key| sources.asking(key))
         .max_by_key(|found| found.origin)
 }
 
@@ -76,7 +72,7 @@ impl Chain {
         sources: &Sources<'_>,
         read_role: impl Fn(Found<'_>) -> Result<RoleArn, Refusal>,
     ) -> Result<Option<Self>, Refusal> {
-        let (role, list) = (asked(sources, &keys::ASSUME_ROLE), asked(sources, &keys::PROFILES));
+        let (role, list) = (sources.asking(&keys::ASSUME_ROLE), sources.asking(&keys::PROFILES));
         if let Some(found) =
             sources.find(&keys::EXTERNAL_ID).filter(|_| sources.find(&keys::ASSUME_ROLE).is_none())
         {

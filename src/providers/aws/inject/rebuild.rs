@@ -8,10 +8,7 @@ use super::{
     identity::{REGIONS, TOKEN},
 };
 use crate::{
-    decision::{
-        config_map::{Data, sha256},
-        identity::Dir,
-    },
+    decision::identity::Dir,
     providers::{
         aws::{NAME, Settings, arn::RoleArn, checks::recover::Roles},
         ca_bundle::CaBundle,
@@ -19,11 +16,10 @@ use crate::{
     },
 };
 
-/// Every file, by key, that a pod with this record could have got.
-pub fn files(settings: &Settings, served: &Served<'_>) -> Data {
+/// The text of every file that a pod with this record could have got.
+pub fn files(settings: &Settings, served: &Served<'_>) -> Vec<String> {
     let bundles = settings.endpoints.iter().filter_map(|endpoint| endpoint.ca_bundle.as_ref());
-    let configs = config_files(settings, served).into_iter().flatten();
-    bundles.map(CaBundle::keyed).chain(configs.map(|text| (sha256(&text), text))).collect()
+    bundles.map(CaBundle::text).chain(config_files(settings, served).unwrap_or_default()).collect()
 }
 
 /// One for each folder that the token can be in, and one for credentials from the sidecar or the node's agent.
@@ -43,10 +39,7 @@ fn config_files(settings: &Settings, served: &Served<'_>) -> Option<Vec<String>>
         session_name: chain::session_name_of(&pod.metadata.namespace, pod.spec.account_name()),
         note: String::new(),
     };
-    let with_token = |choice| {
-        let path = Dir::path_of(&settings.mount_path, NAME, choice);
-        let token_file = Dir { windows: pod.spec.is_windows(), ..Dir::usual(&path) }.file(TOKEN);
-        Some(chain.config_file(Some((first.as_ref()?, &token_file))))
-    };
-    Some((0..Dir::CHOICES).filter_map(with_token).chain([chain.config_file(None)]).collect())
+    let with_token = |dir: &Dir<'_>| Some(chain.config_file(Some((first.as_ref()?, &dir.file(TOKEN)))));
+    let with_tokens = Dir::each(&settings.mount_path, NAME, pod.spec.is_windows(), with_token);
+    Some(with_tokens.into_iter().flatten().chain([chain.config_file(None)]).collect())
 }

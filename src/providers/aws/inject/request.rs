@@ -73,7 +73,7 @@ fn build(
         Some(region) => (Some(region), Purpose::Setting),
         None => (settings.region.clone(), Purpose::Default),
     };
-    let endpoint_of = |role: &str| settings.endpoints.iter().find(|endpoint| endpoint.matches(role)).cloned();
+    let endpoint_of = |role: &str| settings.endpoint(role).cloned();
     let read = |found: Found<'_>| read_role(aws, sources, found, region.as_deref());
     let is_seaweedfs =
         |role: &RoleArn| endpoint_of(role).is_some_and(|endpoint| endpoint.kind == Kind::Seaweedfs);

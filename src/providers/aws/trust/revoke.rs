@@ -62,19 +62,14 @@ pub fn all(aws: &Aws, request: &Request<'_>) -> Vec<Revocation> {
         readings.iter().filter(|(_, it)| roles.iter().any(|role| it.trusts.contains(&role.to_string())));
     further.extend(trusting.filter_map(|(_, reading)| reading.target.as_deref()?.parse().ok()));
 
-    let gateway = |role: &RoleArn| {
-        let endpoint = aws.settings.endpoints.iter().find(|endpoint| endpoint.matches(role))?;
-        endpoint.own_iam(role).filter(|_| endpoint.kind == Kind::Aws)
-    };
+    let gateway =
+        |role: &RoleArn| aws.settings.endpoint(role).filter(|it| it.kind == Kind::Aws)?.own_iam(role);
     let amazons = roles.iter().filter(|role| role.is_aws() && gateway(role).is_none());
     let accounts = BTreeSet::from_iter(amazons.map(RoleArn::account));
     let otherwise = if accounts.len() > 1 { Otherwise::Skip } else { Otherwise::Fail };
     if otherwise == Otherwise::Skip {
-        all.push(Revocation {
-            target: "several accounts".into(),
-            steps: vec![in_one_of(&accounts)],
-            ..Revocation::default()
-        });
+        let (target, steps) = ("several accounts".into(), vec![in_one_of(&accounts)]);
+        all.push(Revocation { target, steps, ..Revocation::default() });
     }
     all.extend(roles.iter().map(|role| match gateway(role) {
         Some(url) => of_gateways_role(revoked, role, url),
@@ -109,7 +104,7 @@ fn edit_role(revoked: Revoked<'_>, role: &RoleArn, also: Option<String>) -> Stri
         r#"{} --policy-document="$changed""#,
         command(["aws", "iam", "update-assume-role-policy", &name])
     );
-    let mut steps = vec![change(&command([&**role]), &format!("printf %s \"$found\" | {edit}"), &update)];
+    let mut steps = vec![change(&command([&**role]), &edit, &update)];
     steps.extend(also);
     let read = command(["aws", "iam", "get-role", &name, "--output=json"]);
     if_found(&read, &steps.join(" &&\n  "), "NoSuchEntity", &command(["echo", "not found:", role]))
@@ -149,45 +144,24 @@ fn of_role(revoked: Revoked<'_>, role: &RoleArn, otherwise: Otherwise) -> Revoca
     let end =
         end_sessions(revoked, &command([role.name()]), json!({"StringLike": {key: revoked.subject()}}), None);
     let script = in_account_of(&command([&**role]), &edit_role(revoked, role, Some(end)), otherwise);
-    Revocation {
-        target: role.to_string(),
-        steps: vec![Step::new(
-            format!("Take it out of the trust policy, and deny its sessions. {OR_DENY}"),
-            script,
-        )],
-        notes: vec![
-            "Its sessions end as soon as IAM has spread the change. After 12 hours they have expired, \
-             and you can delete the role's policy whose name starts with podvisa-revoked."
-                .into(),
-        ],
-        drastic: vec![end_all_sessions(role)],
-        ..Revocation::default()
-    }
+    let step =
+        Step::new(format!("Take it out of the trust policy, and deny its sessions. {OR_DENY}"), script);
+    let note = "Its sessions end as soon as IAM has spread the change. After 12 hours they have expired, \
+        and you can delete the role's policy whose name starts with podvisa-revoked.";
+    Revocation { drastic: vec![end_all_sessions(role)], ..Revocation::new(&**role, vec![step], note) }
 }
 
 fn of_gateways_role(revoked: Revoked<'_>, role: &RoleArn, url: &str) -> Revocation {
     let script = at_gateway(url, &edit_role(revoked, role, None));
-    Revocation {
-        target: super::target(role, Some(url)),
-        steps: vec![Step::new(format!("Take it out of the trust policy. {OR_DENY}"), script)],
-        notes: vec![
-            "Its sessions last until they expire, which takes up to the role's MaxSessionDuration.".into(),
-        ],
-        ..Revocation::default()
-    }
+    let step = Step::new(format!("Take it out of the trust policy. {OR_DENY}"), script);
+    let note = "Its sessions last until they expire, which takes up to the role's MaxSessionDuration.";
+    Revocation::new(super::target(role, Some(url)), vec![step], note)
 }
 
 fn of_further_role(role: &RoleArn) -> Revocation {
-    Revocation {
-        target: role.to_string(),
-        notes: vec![
-            "This role trusts the first role, which others may share, and so it stays as it is. \
-             The sessions that were made by way of the first role last up to an hour."
-                .into(),
-        ],
-        drastic: vec![end_all_sessions(role)],
-        ..Revocation::default()
-    }
+    let note = "This role trusts the first role, which others may share, and so it stays as it is. \
+        The sessions that were made by way of the first role last up to an hour.";
+    Revocation { drastic: vec![end_all_sessions(role)], ..Revocation::new(&**role, Vec::new(), note) }
 }
 
 fn of_associations(revoked: Revoked<'_>) -> Revocation {
@@ -212,12 +186,7 @@ fn of_associations(revoked: Revoked<'_>) -> Revocation {
         revoked.namespace,
         for_each("id", "ids", &one),
     );
-    Revocation {
-        target: "EKS Pod Identity".into(),
-        steps: vec![Step::new("Set CLUSTER. Deny its sessions, and delete its associations", script)],
-        notes: vec![
-            "Its sessions are found by their tags. Those of an association without session tags last up to 6 hours.".into(),
-        ],
-        ..Revocation::default()
-    }
+    let step = Step::new("Set CLUSTER. Deny its sessions, and delete its associations", script);
+    let note = "Its sessions are found by their tags. Those of an association without session tags last up to 6 hours.";
+    Revocation::new("EKS Pod Identity", vec![step], note)
 }

@@ -23,10 +23,9 @@ pub fn of_chain(container: &UserContainer<'_>, has_sidecar: bool) -> Option<Conc
     let ours = if has_sidecar { "ManagedIdentityCredential" } else { "WorkloadIdentityCredential" };
     match container.literal(CHAIN).map(str::trim) {
         Some(link) if link.eq_ignore_ascii_case(ours) => {
-            let text = format!(
-                "sets {STATIC_KEY}, which SDK releases that do not yet know {CHAIN} prefer to the pod's identity"
-            );
-            container.sets(STATIC_KEY).then(|| Concern::warning("static-key", text))
+            let effect =
+                format!("which SDK releases that do not yet know {CHAIN} prefer to the pod's identity");
+            container.doubtful("static-key", STATIC_KEY, &effect)
         }
         Some(link) if !link.eq_ignore_ascii_case("prod") => {
             let text =
@@ -50,15 +49,13 @@ pub fn of(azure: &AzureIdentity, container: &UserContainer<'_>) -> Vec<Concern> 
     }
     if let Some(name) = own_authority(azure, container) {
         let ours = azure.settings.authority();
-        all.push(match container.literal(name) {
+        let effect = format!("so Azure's SDKs send its token there and not to {ours}");
+        all.extend(match container.literal(name) {
             Some(url) if url.starts_with("http://") => {
                 let text = format!("sets {name} to an http address, which Azure's SDKs refuse");
-                Concern::variable("endpoint", name, text)
+                Some(Concern::variable("endpoint", name, text))
             }
-            _ => Concern::warning(
-                "endpoint",
-                format!("sets {name}, so Azure's SDKs send its token there and not to {ours}"),
-            ),
+            _ => container.doubtful("endpoint", name, &effect),
         });
     }
     if azure.sidecar().is_none() {

@@ -9,7 +9,6 @@ use crate::{
         config_map::sha256,
         pod::Metadata,
         shape::is_guid,
-        sidecar::Mode,
         sources::Sources,
         values::{Seconds, Switch, quoted},
     },
@@ -75,7 +74,7 @@ pub fn build(
     let lifetime = sources.setting::<Seconds<3600, 86_400>>(&EXPIRATION).map_or(3600, |seconds| seconds.0);
     let mut identity =
         AzureIdentity { client, tenant, volume, lifetime, sidecar: None, settings: settings.clone() };
-    if let Some(mode) = sources.find(&MODE).filter(|_| sources.setting(&MODE) == Some(Mode::Metadata)) {
+    if let Some(mode) = sources.asking_for_sidecar(&MODE) {
         let unknown = || sources.refuse(mode, format_args!("the sidecar needs {} and a tenant", CLIENT.name));
         identity.sidecar = Some(metadata::part(&identity).ok_or_else(unknown)?);
     }

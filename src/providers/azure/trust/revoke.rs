@@ -26,13 +26,13 @@ const LASTS: &str = "Entra ID cannot end the tokens that it already has. They la
 type Action = fn(Revoked<'_>, &str, &str, &str) -> String;
 
 fn check(revoked: Revoked<'_>, _place: &str, _field: &str, _one: &str) -> String {
-    format!("printf %s \"$found\" | {}", revoked.jq("-r", &[], CHECK))
+    revoked.jq("-r", &[], CHECK)
 }
 
 /// Runs `one` for each of its credentials, with that one's `field` in the variable of the same name.
 fn delete(revoked: Revoked<'_>, place: &str, field: &str, one: &str) -> String {
     let ours = revoked.jq("-r", &[], &format!("{OURS}.{field} end"));
-    change(place, &format!("printf %s \"$found\" | {ours}"), &for_each(field, "changed", one))
+    change(place, &ours, &for_each(field, "changed", one))
 }
 
 /// For the managed identity whose resource ID is in `$identity`.
@@ -67,14 +67,15 @@ fn from_client(revoked: Revoked<'_>, client: &str, act: Action) -> String {
 
 pub fn all(request: &Request<'_>) -> Vec<Revocation> {
     let revocation = |((target, delete), (_, check))| Revocation {
-        steps: vec![Step::new("Delete its federated credentials", format!("({delete})"))],
         check: Some(Step::new(
             format!("Check that no expression of {target} may match it"),
             format!("({check})"),
         )),
-        notes: vec![LASTS.into()],
-        target,
-        ..Revocation::default()
+        ..Revocation::new(
+            target,
+            vec![Step::new("Delete its federated credentials", format!("({delete})"))],
+            LASTS,
+        )
     };
     let all = BTreeSet::from_iter(scripts(request, delete).into_iter().zip(scripts(request, check)));
     all.into_iter().map(revocation).collect()

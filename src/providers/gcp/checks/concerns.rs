@@ -129,11 +129,9 @@ pub fn project(gcp: &GcpIdentity, container: &UserContainer<'_>) -> Option<Conce
 /// A program may need this for its own calls, so admission stays quiet.
 pub fn quota(gcp: &GcpIdentity, container: &UserContainer<'_>) -> Option<Concern> {
     const QUOTA: &str = "GOOGLE_CLOUD_QUOTA_PROJECT";
-    let text = format!(
-        "sets {QUOTA}, so Google's library for Python signs in only if the principal has roles/serviceusage.serviceUsageConsumer there, which doctor does not try"
-    );
+    let effect = "so Google's library for Python signs in only if the principal has roles/serviceusage.serviceUsageConsumer there, which doctor does not try";
     let impersonates = gcp.choices.email.is_some() && matches!(gcp.delivery, Delivery::File);
-    (impersonates && container.sets(QUOTA)).then(|| Concern::warning("project", text))
+    container.doubtful("project", QUOTA, effect).filter(|_| impersonates)
 }
 
 /// For a container that brings a credential file of its own beside a token.
@@ -146,13 +144,10 @@ pub fn own_file(
     let sets = format!("sets {CREDENTIALS} to {}", quoted(path));
     let fault =
         |why: &str| Some(vec![Concern::variable("static-key", CREDENTIALS, format!("{sets}, {why}"))]);
-    let file: Value = match container.file(path) {
-        FileContent::Text(text) => serde_json::from_str(text).unwrap_or_default(),
-        FileContent::Absent if container.holders(path).next().is_some() => {
-            return fault("which its volume lacks");
-        }
-        _ => return None,
-    };
+    if matches!(container.file(path), FileContent::Absent) && container.holders(path).next().is_some() {
+        return fault("which its volume lacks");
+    }
+    let file = file_of(container)?;
     if file["type"] != "external_account" {
         return fault("which does not federate the pod's token");
     }
@@ -160,7 +155,7 @@ pub fn own_file(
     let named = format!("{sets}, whose token is {}", shown(token, is_path));
     let (asked, ours) = (file["audience"].as_str().unwrap_or_default(), gcp.federation.sts_audience());
     // Google takes a fleet's token only if its audience is the pool.
-    let pool = fleet_pool(asked);
+    let pool = fleet_of(asked).map(|(pool, _)| pool);
     let concern = match (pool, volumes.audience_at(container, token)) {
         (Some(pool), Some(audience)) if !["", pool].contains(&audience) => {
             let text = format!(
@@ -193,7 +188,7 @@ pub fn own_file(
             "{sets}, whose audience is not this cluster's\n  the file:   {own}\n  the config: {ours}"
         );
         // A cluster has one provider in a pool, and may also be trusted by another pool.
-        match pool.is_some() && pool == fleet_pool(&ours) {
+        match pool.is_some() && pool == fleet_of(&ours).map(|(pool, _)| pool) {
             true => Concern::fault("own-file", text, Remedy::None),
             false => Concern::warning("own-file", text),
         }
@@ -237,8 +232,15 @@ fn provider(audience: &str) -> Option<&str> {
     audience.trim_start_matches("https:").strip_prefix("//iam.googleapis.com/")
 }
 
-fn fleet_pool(sts_audience: &str) -> Option<&str> {
-    Some(sts_audience.strip_prefix("identitynamespace:")?.split_once(':')?.0)
+/// The pool and the identity provider in an audience of a fleet.
+pub fn fleet_of(sts_audience: &str) -> Option<(&str, &str)> {
+    sts_audience.strip_prefix("identitynamespace:")?.split_once(':')
+}
+
+/// The container's credential file, which is null unless it is JSON.
+pub fn file_of(container: &UserContainer<'_>) -> Option<Value> {
+    let FileContent::Text(text) = container.file(container.literal(CREDENTIALS)?) else { return None };
+    Some(serde_json::from_str(text).unwrap_or_default())
 }
 
 pub fn impersonated(file: &Value) -> Option<&str> {
@@ -248,11 +250,7 @@ pub fn impersonated(file: &Value) -> Option<&str> {
 
 /// The identity that a container's own file chooses, in the place where podvisa would put its file.
 pub fn chosen_by_file(gcp: &GcpIdentity, container: &UserContainer<'_>) -> ContainerOverride {
-    let Some(FileContent::Text(text)) = container.literal(CREDENTIALS).map(|path| container.file(path))
-    else {
-        return ContainerOverride::default();
-    };
-    let file: Value = serde_json::from_str(text).unwrap_or_default();
+    let Some(file) = file_of(container) else { return ContainerOverride::default() };
     let (email, mut chosen) = (impersonated(&file), ContainerOverride::default());
     chosen.has_own_credentials = file["audience"] != gcp.federation.sts_audience();
     if email != gcp.choices.email.as_deref() {

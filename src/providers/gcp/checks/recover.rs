@@ -1,17 +1,14 @@
 //! A Google identity, from a pod that has it.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::concerns::impersonated;
+use super::concerns::{file_of, fleet_of, impersonated};
 use crate::{
-    decision::{
-        container::{FileContent, UserContainer},
-        plan::Volumes,
-    },
+    decision::{container::UserContainer, plan::Volumes},
     providers::{
         gcp::{
             inject::{
-                identity::{CREDENTIALS, FEDERATION_NOTE, PROJECT},
+                identity::{FEDERATION_NOTE, PROJECT},
                 keys::{self, Keys},
             },
             settings::Email,
@@ -34,8 +31,7 @@ impl Seen<'_> {
     fn recovered(&self, keys: &Keys) -> Recovered {
         let mut annotations =
             vec![(&keys::SWITCH, "true"), (&keys.account, self.email), (&keys::MODE, self.mode)];
-        let fleet = self.federation.strip_prefix("identitynamespace:").and_then(|rest| rest.split_once(':'));
-        let mut section = match fleet {
+        let mut section = match fleet_of(self.federation) {
             Some((pool, provider)) if pool.ends_with(".svc.id.goog") => {
                 json!({"pool": pool, "identityProvider": provider})
             }
@@ -69,8 +65,7 @@ pub fn from(keys: &Keys, served: &Served<'_>) -> Option<Recovered> {
 }
 
 pub fn wired(keys: &Keys, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Recovered> {
-    let FileContent::Text(text) = container.file(container.literal(CREDENTIALS)?) else { return None };
-    let file: Value = serde_json::from_str(text).ok()?;
+    let file = file_of(container)?;
     if file["token_url"].as_str().is_some_and(|url| !url.starts_with("https://sts.googleapis.com/")) {
         return None;
     }

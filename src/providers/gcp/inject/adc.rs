@@ -3,15 +3,16 @@
 //! A file's key in the ConfigMap is the hash of its bytes, and running pods hold that key. So a
 //! release that changes the bytes must still be able to make the old ones in [`rebuild`].
 
+use serde::Deserialize;
 use serde_json::json;
 
 use super::identity::{CREDENTIALS, Choices, MOUNT_PATH, TOKEN};
 use crate::{
-    decision::{
-        config_map::{Data, sha256},
-        identity::{Content, Dir, EnvVar, File, Grant, Purpose},
+    decision::identity::{Content, Dir, EnvVar, File, Grant, Purpose},
+    providers::{
+        gcp::{Federation, Gcp, NAME, settings::DEFAULT_UNIVERSE},
+        recovery::Served,
     },
-    providers::gcp::{Federation, Gcp, NAME, settings::DEFAULT_UNIVERSE},
 };
 
 pub const CONFIG_MAP: &str = "podvisa-gcp-adc";
@@ -72,26 +73,15 @@ fn grant(dir: &Dir<'_>, credentials: Content, boto: impl FnOnce(String) -> Conte
     }
 }
 
-/// Every file, by key, that a pod with these choices could have got in this namespace.
-pub fn rebuild(gcp: &Gcp, namespace: &str, choices: &Choices, windows: bool) -> Data {
-    let Ok(federation) = Federation::find(gcp, namespace, choices.provider.as_ref()) else {
-        return Data::new();
+/// The text of every file that a pod with this record could have got.
+pub fn rebuild(gcp: &Gcp, Served { pod, record, .. }: &Served<'_>) -> Vec<String> {
+    let choices = record.notes.get(NOTE).and_then(|note| Choices::deserialize(note).ok()).unwrap_or_default();
+    let Ok(federation) = Federation::find(gcp, &pod.metadata.namespace, choices.provider.as_ref()) else {
+        return Vec::new();
     };
-    let files = |choice| {
-        let path = Dir::path_of(MOUNT_PATH, NAME, choice);
-        kept(
-            &federation,
-            choices,
-            &gcp.settings.universe_domain,
-            &Dir { choice, windows, ..Dir::usual(&path) },
-        )
-        .files
-    };
-    (0..Dir::CHOICES)
-        .flat_map(files)
-        .filter_map(|file| match file.content {
-            Content::Kept(text) => Some((sha256(&text), text)),
-            _ => None,
-        })
+    let files = |dir: &Dir<'_>| kept(&federation, &choices, &gcp.settings.universe_domain, dir).files;
+    let all = Dir::each(MOUNT_PATH, NAME, pod.spec.is_windows(), files).concat();
+    all.into_iter()
+        .filter_map(|file| if let Content::Kept(text) = file.content { Some(text) } else { None })
         .collect()
 }

@@ -8,7 +8,6 @@ use crate::{
     decision::{
         Refusal,
         finding::Kind,
-        sidecar::Mode,
         sources::{Found, Origin, Sources},
         values::{Audience, Seconds, Switch},
     },
@@ -135,7 +134,7 @@ fn delivery(
     {
         sources.doubt(found, "ignored: it needs podvisa.dev/gcp-mode: metadata");
     }
-    match (sources.setting(&keys::MODE) == Some(Mode::Metadata), sources.find(&keys::CONFIG_MAP)) {
+    match (sources.asking_for_sidecar(&keys::MODE).is_some(), sources.find(&keys::CONFIG_MAP)) {
         (true, Some(found)) => {
             Err(sources.refuse(found, "podvisa.dev/gcp-mode: metadata reads no file. Keep one of the two"))
         }

@@ -23,6 +23,9 @@ const EDIT: &str = r#". as $before
   | .Statement |= revoke($key; any(pinned("jwt:iss")[]; . - $issuers == []); all(pinned("jwt:iss")[]; any(reaches($issuers[]))); $denials)
   | if .Statement == $before.Statement then null else . end"#;
 
+const LASTS: &str = "It can still sign in, and its sessions can do nothing from now on. \
+    They last up to a year, and work again if the same name is granted anything.";
+
 pub fn from_all_roles(revoked: Revoked<'_>, suffix: &str) -> Revocation {
     let variable = format!("ALIAS{suffix}");
     let alias = required(&variable, "the alias of MinIO in mc");
@@ -36,7 +39,7 @@ pub fn from_all_roles(revoked: Revoked<'_>, suffix: &str) -> Revocation {
     let edit = revoked.jq("-c", &values, &format!("{STATEMENTS}\n  {READ_POLICY}\n  | {EDIT}"));
     let one = change(
         r#""the policy $name""#,
-        &format!("mc admin policy info {alias} \"$name\" --json |\n  {edit}"),
+        &format!("found=$(mc admin policy info {alias} \"$name\" --json) &&\n  {edit}"),
         &format!("printf %s \"$changed\" | mc admin policy create {alias} \"$name\" /dev/stdin >/dev/null"),
     );
     let script = format!(
@@ -44,17 +47,7 @@ pub fn from_all_roles(revoked: Revoked<'_>, suffix: &str) -> Revocation {
         command([&*format!("{PROVIDERS}\n  | {NAMES}")]),
         for_each("name", "names", &one),
     );
-    Revocation {
-        target: "MinIO".into(),
-        steps: vec![Step::new(
-            format!("Set {variable}. Take it out of the policy of each role. {OR_DENY}"),
-            script,
-        )],
-        notes: vec![
-            "It can still sign in, and its sessions can do nothing from now on. \
-             They last up to a year, and work again if the same name is granted anything."
-                .into(),
-        ],
-        ..Revocation::default()
-    }
+    let step =
+        Step::new(format!("Set {variable}. Take it out of the policy of each role. {OR_DENY}"), script);
+    Revocation::new("MinIO", vec![step], LASTS)
 }

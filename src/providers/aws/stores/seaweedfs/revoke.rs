@@ -47,14 +47,8 @@ pub fn from_all_roles(revoked: Revoked<'_>, suffix: &str) -> Revocation {
     let what = format!(
         "Set {variable} to the file of -s3.iam.config. Take it out of each role, and deny its sessions. {OR_DENY}"
     );
-    Revocation {
-        target: "SeaweedFS".into(),
-        steps: vec![Step::new(what, change(&file, &format!("{edit} {file}"), &write))],
-        notes: vec![
-            "Nothing changes until you restart SeaweedFS. Its sessions then end, \
-             unless another cluster has the same name on the same role. Those last up to 12 hours."
-                .into(),
-        ],
-        ..Revocation::default()
-    }
+    let script = change(&file, &format!("found=$(cat {file}) && {edit}"), &write);
+    let note = "Nothing changes until you restart SeaweedFS. Its sessions then end, \
+        unless another cluster has the same name on the same role. Those last up to 12 hours.";
+    Revocation::new("SeaweedFS", vec![Step::new(what, script)], note)
 }
