@@ -1,7 +1,6 @@
 //! `podvisa trust`: prints the cloud's side of one ServiceAccount's identity, or of many.
 
-mod merged;
-mod script;
+mod print;
 
 use std::io::{self, BufWriter, Write};
 
@@ -82,9 +81,9 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
     );
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
-        Format::Text => merged::text(&mut out, &rules)?,
-        Format::Json => merged::json(&mut out, &rules)?,
-        Format::Terraform => merged::terraform(&mut out, &rules)?,
+        Format::Text => print::text(&mut out, &rules)?,
+        Format::Json => print::json(&mut out, &rules)?,
+        Format::Terraform => print::terraform(&mut out, &rules)?,
     }
     Ok(out.flush()?)
 }
@@ -129,12 +128,9 @@ fn one(inventory: &Inventory, (namespace, name): (&str, &str), output: Format) -
     let mut out = std::io::stdout().lock();
     if output == Format::Json {
         let mut all = json!({"issuer": caller.issuer, "subject": issuer::subject(namespace, name)});
-        for (provider, mut rule) in rules {
-            rule.fields["commands"] = rule.steps.into_iter().map(|step| step.command).collect();
-            all[provider] = rule.fields;
-        }
+        rules.iter().for_each(|(provider, rule)| all[provider] = print::with_fields(json!({}), rule));
         return Ok(writeln!(out, "{all:#}")?);
     }
     let parts = rules.iter().map(|(provider, rule)| (vec![format!("=== {provider} ===")], rule));
-    Ok(script::write(out, parts)?)
+    Ok(print::script(out, parts)?)
 }

@@ -22,10 +22,13 @@ use crate::{
     config::Config,
     decision::{
         self, Context, Decision, Refusal, Target,
+        container::UserContainer,
         finding::Finding,
         identity::{Identities, Identity},
         lint,
+        plan::Volumes,
         pod::Pod,
+        record::Owned,
         sources::Account,
     },
     inventory::kinds,
@@ -85,6 +88,22 @@ impl<'s> Case<'s> {
 
     pub fn context(&self) -> Context<'_> {
         self.snapshot.inventory.survey.context(&self.owner.namespace, self.pod.spec.account_name())
+    }
+
+    /// What it would ask for under `config`, if its ServiceAccount had these annotations.
+    pub fn asking<'a>(
+        &self,
+        config: &Config,
+        annotations: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> Option<Identities> {
+        let account = Account { annotations: &annotations.collect(), ..self.context().account };
+        decision::asked(Context { rules: &config.rules, account }, &self.pod).ok()
+    }
+
+    /// Its volumes, and each container as its author wrote it.
+    pub fn written(&self) -> (Volumes<'_>, Vec<UserContainer<'_>>) {
+        let owned = Owned::find(&self.snapshot.config().rules, &self.pod);
+        (Volumes::of(&self.pod, &owned), self.pod.spec.all_containers().map(|it| owned.strip(it)).collect())
     }
 
     pub fn is_being_deleted(&self) -> bool {
@@ -193,12 +212,9 @@ impl<'s> NamedCase<'s> {
         let readers = snapshot.rules.iter().flat_map(|(_, rule)| snapshot.config().readers_of(rule));
         let platforms = readers.filter_map(Provider::platform);
         let switches = platforms.map(|platform| (&*platform.switch.name, "true"));
-        let annotations = case.context().account.annotations.iter().chain(switches).collect();
-        let asked = |config: &Config| {
-            let account = Account { annotations: &annotations, ..case.context().account };
-            decision::asked(Context { rules: &config.rules, account }, &case.pod).ok()
-        };
-        let from_platform = on_platform.as_ref().and_then(asked).unwrap_or_default();
+        let annotations = case.context().account.annotations.iter().chain(switches);
+        let from_platform =
+            on_platform.and_then(|config| case.asking(&config, annotations)).unwrap_or_default();
         Self {
             shape,
             object,
@@ -207,10 +223,6 @@ impl<'s> NamedCase<'s> {
             case,
             running,
         }
-    }
-
-    pub fn label(&self) -> String {
-        format!("{}/{}", self.case.owner.namespace, kinds::reference_to(self.object))
     }
 
     pub fn is_account(&self) -> bool {
@@ -299,12 +311,8 @@ impl<'s> Cases<'s> {
         let (snapshot, object) = (self.snapshot, &subject.object);
         let owner = Owner::of(&snapshot.objects, object);
         if subject.shape == Shape::Pod {
-            self.named.push(NamedCase::new(
-                Shape::Pod,
-                object,
-                Case::running(snapshot, object, owner)?,
-                Vec::new(),
-            ));
+            let case = Case::running(snapshot, object, owner)?;
+            self.named.push(NamedCase::new(Shape::Pod, object, case, Vec::new()));
             return Ok(());
         }
         let mut own = Vec::new();

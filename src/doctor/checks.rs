@@ -18,7 +18,7 @@ use Run::{Account, Cluster, Named, Pod};
 
 use super::{
     cases::{AccountCase, Case, Cases, NamedCase},
-    report::{Report, Status, Step},
+    report::{Report, Status, Step, counted},
     snapshot::Snapshot,
 };
 
@@ -148,7 +148,7 @@ fn count_what_passed(Cases { snapshot, accounts, .. }: &Cases<'_>, report: &mut 
         };
         if !report.has(|found| found.step == check.step && found.status == Status::Fault) {
             report.check = check;
-            report.about("").pass(format!("no fault in {count} {what}{}", if count == 1 { "" } else { "s" }));
+            report.about("").pass(format!("no fault in {}", counted(count, what)));
         }
     }
 }

@@ -98,6 +98,10 @@ impl Default for Report {
     }
 }
 
+pub(super) fn counted(count: usize, what: &str) -> String {
+    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
+}
+
 /// One check of one object, waiting for its result.
 pub(super) struct Entry<'a> {
     report: &'a mut Report,
@@ -156,6 +160,11 @@ impl Entry<'_> {
 
     pub fn not_run(self, message: impl AsRef<str>) {
         self.end(Status::NotRun, message, None);
+    }
+
+    /// For what only the real config, which could not be read, would confirm.
+    pub fn by_default_config(self, message: String) {
+        self.not_run(format!("by the default config, {message}"));
     }
 
     pub fn warning<'f>(self, message: impl AsRef<str>, fix: impl Into<Option<Fix<'f>>>) {
@@ -233,11 +242,11 @@ impl Report {
             writeln!(out, "{bold}{title}{bold:#}")?;
             findings.iter().try_for_each(|finding| finding.write(out))?;
         }
-        let not_run = match shown.iter().filter(|finding| finding.status == Status::NotRun).count() {
-            0 => String::new(),
-            1 => " 1 check did not run.".into(),
-            many => format!(" {many} checks did not run."),
+        let not_run = shown.iter().filter(|finding| finding.status == Status::NotRun).count();
+        let sentence = |count, what, end| {
+            if count == 0 { String::new() } else { format!(" {}{end}.", counted(count, what)) }
         };
+        let not_run = sentence(not_run, "check", " did not run");
         writeln!(out)?;
         let rights: BTreeSet<_> = all.iter().filter_map(|finding| finding.right).collect();
         if !rights.is_empty() {
@@ -255,11 +264,7 @@ impl Report {
                 writeln!(out, "{bold}{word}:{bold:#} {line}{stop}{not_run}")
             }
             None => {
-                let warnings = match self.count(Status::Warning) {
-                    0 => String::new(),
-                    1 => " 1 warning.".into(),
-                    many => format!(" {many} warnings."),
-                };
+                let warnings = sentence(self.count(Status::Warning), "warning", "");
                 writeln!(out, "{bold}No fault found.{bold:#}{warnings}{not_run}")
             }
         }

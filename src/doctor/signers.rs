@@ -2,12 +2,7 @@
 
 use super::{cases::Case, containers::Usage, fix::Fix};
 use crate::{
-    decision::{
-        self, Context,
-        identity::{Identities, Identity},
-        pod::Pod,
-        sources::Account,
-    },
+    decision::identity::{Identities, Identity},
     providers::{Principal, checks::ContainerOverride},
     trust::shell::comment,
 };
@@ -67,25 +62,20 @@ pub fn of<'a>(case: &Case<'_>, usual: &'a dyn Identity, usages: &[&Usage]) -> Ve
         label: format!("{provider}, container {}", usage.container),
         address: usage.overrides.address,
         chooses_identity: !usage.overrides.annotations.is_empty() && usage.wiring.is_empty(),
-        own: Some(chosen(case.context(), &case.pod, usage)),
+        own: Some(chosen(case, usage)),
         ..plain()
     });
     (others.is_empty() || !as_given.is_empty()).then(plain).into_iter().chain(own).collect()
 }
 
 /// Decides again, as if the ServiceAccount asked for what the container chose.
-fn chosen(
-    context: Context<'_>,
-    pod: &Pod<'_>,
-    Usage { overrides, wiring, .. }: &Usage,
-) -> Result<Identities, String> {
+fn chosen(case: &Case<'_>, Usage { overrides, wiring, .. }: &Usage) -> Result<Identities, String> {
     if overrides.has_own_credentials {
         return Err("it brings credentials of its own, which doctor cannot try".into());
     }
     let own = overrides.annotations.iter().map(|(key, value)| Some((&**key, value.as_deref()?)));
     let own: Vec<_> = own.collect::<Option<_>>().ok_or("doctor cannot tell which identity it chose")?;
     let wiring = wiring.iter().map(|(key, value)| (&**key, &**value));
-    let annotations = own.into_iter().chain(wiring).chain(context.account.annotations.iter()).collect();
-    let context = Context { account: Account { annotations: &annotations, ..context.account }, ..context };
-    decision::asked(context, pod).map_err(|_| "the identity that it chose is not usable".into())
+    let annotations = own.into_iter().chain(wiring).chain(case.context().account.annotations.iter());
+    case.asking(case.snapshot.config(), annotations).ok_or("the identity that it chose is not usable".into())
 }

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use crate::{
     decision::{pod::Pod, values::DnsName},
-    inventory::kinds,
     k8s::collection::Collection,
     manifests::Object,
 };
@@ -94,10 +93,6 @@ impl Subject {
         let object = Rc::new(object);
         let subject = |pod| Subject { object: object.clone(), shape, pod };
         pods.into_iter().map(subject).collect()
-    }
-
-    pub fn label(&self) -> String {
-        format!("{}/{}", self.object.namespace().unwrap_or_default(), kinds::reference_to(&self.object))
     }
 
     pub fn pod(&self) -> anyhow::Result<Pod<'_>> {

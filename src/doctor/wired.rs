@@ -5,14 +5,7 @@ use serde_json::{Value, json};
 use super::{cases::Case, environment::Environment};
 use crate::{
     config::{Config, Reader},
-    decision::{
-        self, Context,
-        container::UserContainer,
-        identity::{Identities, Identity},
-        plan::Volumes,
-        record::Owned,
-        sources::Account,
-    },
+    decision::identity::{Identities, Identity},
     providers::recovery::Recovered,
 };
 
@@ -33,17 +26,15 @@ impl Wired {
 }
 
 /// `json` is the pod.
-pub fn find(case @ Case { snapshot, pod, owner, .. }: &Case<'_>, json: &Value) -> Vec<Wired> {
+pub fn find(case @ Case { snapshot, owner, .. }: &Case<'_>, json: &Value) -> Vec<Wired> {
     let (config, environment) = (snapshot.config(), Environment::new(snapshot, &owner.namespace, json));
-    let owned = Owned::find(&config.rules, pod);
-    let volumes = Volumes::of(pod, &owned);
+    let (volumes, mut written) = case.written();
+    written.iter_mut().for_each(|container| container.files = Some(&environment));
     let unasked = config.providers().filter(|it| case.decision.identities.of(it.name()).is_none());
     let wired = unasked.filter_map(|provider| {
-        let found = pod.spec.all_containers().enumerate().filter_map(|(at, container)| {
-            let container = UserContainer { files: Some(&environment), ..owned.strip(container) };
-            Some((at, provider.recover_wired(&container, &volumes)?))
-        });
-        let (containers, recovered): (Vec<_>, Vec<_>) = found.unzip();
+        let recover = |(at, container)| Some((at, provider.recover_wired(container, &volumes)?));
+        let (containers, recovered): (Vec<_>, Vec<_>) =
+            written.iter().enumerate().filter_map(recover).unzip();
         let identities = resolve(case, provider.name(), recovered.first()?)?;
         let annotations = recovered.into_iter().next()?.annotations;
         Some(Wired { provider: provider.name().into(), identities, annotations, containers })
@@ -53,22 +44,16 @@ pub fn find(case @ Case { snapshot, pod, owner, .. }: &Case<'_>, json: &Value) -
 
 /// The real config comes first, since it can show that the pod has the values of another cluster.
 fn resolve(case: &Case<'_>, provider: &str, recovered: &Recovered) -> Option<Identities> {
-    let annotations = recovered.annotations.iter().map(|(key, value)| (&**key, &**value)).collect();
-    let under = |config: &Config| {
-        let account = Account { annotations: &annotations, ..case.context().account };
-        let asked = decision::asked(Context { rules: &config.rules, account }, &case.pod).ok();
-        asked.filter(|identities| identities.of(provider).is_some())
-    };
+    let annotations = || recovered.annotations.iter().map(|(key, value)| (&**key, &**value));
+    let under = |config: &Config| case.asking(config, annotations()).filter(|all| all.of(provider).is_some());
     let implied = || Reader::default().parse(&json!({provider: recovered.section}).to_string()).ok();
     under(case.snapshot.config()).or_else(|| under(&implied()?))
 }
 
 /// A container that signs in without podvisa, and its variable that leads to a token.
-pub fn own_token<'c>(Case { snapshot, pod, .. }: &'c Case<'_>) -> Option<(&'c str, &'c str)> {
-    let rules = &snapshot.config().rules;
-    let owned = Owned::find(rules, pod);
-    let volumes = Volumes::of(pod, &owned);
-    pod.spec.all_containers().map(|container| owned.strip(container)).find_map(|container| {
+pub fn own_token<'c>(case: &'c Case<'_>) -> Option<(&'c str, &'c str)> {
+    let (rules, (volumes, written)) = (case.context().rules, case.written());
+    written.iter().find_map(|container| {
         let has_token = |path: &str| container.holders(path).any(|mount| volumes.has_token(&mount.name));
         let variable = container.env.iter().find(|it| rules.may_give(&it.name) && has_token(&it.value))?;
         Some((container.name(), &*variable.name))

@@ -7,15 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use containers::Container;
-use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::Value;
 use sources::Contents;
 
 use super::{
     kinds, objects,
-    owners::Owners,
-    read::{Progress, list_whole, list_workloads},
+    owners::{self, Found},
+    read::Progress,
 };
 use crate::{
     config::Config,
@@ -41,9 +40,9 @@ impl Carried {
         Self { inventory, catalog, workloads: BTreeMap::new(), contents: Contents::default() }
     }
 
-    fn add(&mut self, workload: (String, String), spec: &Value, is_template: bool) {
+    fn add(&mut self, workload: &(String, String), spec: &Value, is_template: bool) {
         let all = Container::all(&self.catalog, &workload.0, spec);
-        let known = self.workloads.entry(workload).or_default();
+        let known = self.workloads.entry(workload.clone()).or_default();
         for container in all {
             *known.entry(container).or_default() |= is_template;
         }
@@ -59,7 +58,7 @@ impl Carried {
                 let namespace = object.namespace_at(&pointer).unwrap_or(home);
                 if selected.is_none_or(|only| only == namespace) {
                     let spec = object.value.pointer(&format!("{pointer}/spec")).unwrap_or(&Value::Null);
-                    carried.add((namespace.into(), kinds::reference_to(object)), spec, true);
+                    carried.add(&(namespace.into(), kinds::reference_to(object)), spec, true);
                 }
             }
         }
@@ -72,30 +71,23 @@ impl Carried {
         progress: &Progress,
     ) -> anyhow::Result<Self> {
         let only = inventory.namespace.clone();
-        let (mut carried, mut owners, namespace) = (Self::new(inventory), Owners::default(), only.as_deref());
-        let add_workload = |object: &Object| {
-            let metadata = object.metadata()?;
-            let template = object.template().and_then(|at| object.value.pointer(at));
-            if let Some((name, template)) = owners.add(object, &metadata).zip(template) {
-                carried.add((metadata.namespace.to_string(), name), &template["spec"], true);
-            }
-            Ok(())
-        };
-        list_workloads(client, namespace, progress, add_workload).await?;
-        let templates = BTreeSet::from_iter(carried.workloads.keys().cloned());
-        let add_pod = |pod: &Object| {
-            progress.pods.update(|count| count + 1);
-            let metadata = pod.metadata()?;
-            let has_ended = matches!(pod.value["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-            if !has_ended && let Some(name) = owners.workload_of(&metadata) {
+        let (mut carried, mut templates, namespace) =
+            (Self::new(inventory), BTreeSet::new(), only.as_deref());
+        let add = |workload: (String, String), found: Found<'_>| {
+            match found {
+                Found::Template(template) => {
+                    templates.insert(workload.clone());
+                    carried.add(&workload, &template["spec"], true);
+                }
                 // A pod with no template that podvisa knows stands for its own.
-                let workload = (metadata.namespace.to_string(), name);
-                let stands_alone = !templates.contains(&workload);
-                carried.add(workload, &pod.value["spec"], stands_alone);
+                Found::Pod { whole, has_ended: false } => {
+                    carried.add(&workload, &whole["spec"], !templates.contains(&workload))
+                }
+                Found::Pod { .. } => {}
             }
             Ok(())
         };
-        list_whole::<Pod>(client, namespace, add_pod).await?;
+        owners::walk(client, namespace, progress, add).await?;
 
         let used = carried.workloads.values().flat_map(BTreeMap::keys).flat_map(Container::sources);
         let (wanted, mut failure) = (used.filter(|source| source.is_plausible()).cloned().collect(), Ok(()));

@@ -5,15 +5,20 @@ mod submitted;
 
 use std::collections::BTreeMap;
 
+use kube::Client;
 use parts::Parts;
 pub use parts::{Change, PartKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::owners::Owners;
+use super::{
+    Inventory,
+    owners::{self, Found},
+    read::Progress,
+};
 use crate::{
     decision::{self, Target, finding::Kind, keys::MIRROR_ANNOTATION, pod::Pod},
-    manifests::{Object, Survey},
+    manifests::Survey,
 };
 
 /// One workload.
@@ -58,7 +63,11 @@ impl Forecast {
         (!self.refusals.is_empty(), self.is_spared, !self.changes.is_empty(), !self.warnings.is_empty())
     }
 
-    fn new(survey: &Survey, namespace: &str, workload: String, template: &Value) -> anyhow::Result<Self> {
+    fn new(
+        survey: &Survey,
+        (namespace, workload): &(String, String),
+        template: &Value,
+    ) -> anyhow::Result<Self> {
         let pod = Pod::deserialize(template)?;
         let context = survey.context(namespace, pod.spec.account_name());
         let decision = decision::assess(context, &pod, Target::Cluster { seed: 0 });
@@ -78,7 +87,7 @@ impl Forecast {
             changes: Vec::new(),
             rank: None,
             has_template: true,
-            workload,
+            workload: workload.clone(),
         })
     }
 
@@ -96,66 +105,49 @@ impl Forecast {
     }
 }
 
-/// Takes all workloads, and then their pods. It keeps neither.
-pub struct Comparison<'a> {
-    survey: &'a Survey,
-    /// By namespace and `KIND/NAME`.
-    forecasts: BTreeMap<(String, String), Forecast>,
-    owners: Owners,
+/// In the order of their namespaces and names. It keeps neither workloads nor pods.
+pub async fn forecasts(
+    client: &Client,
+    Inventory { survey, namespace, .. }: &Inventory,
+    progress: &Progress,
+) -> anyhow::Result<Vec<Forecast>> {
+    let mut all = BTreeMap::new();
+    let add = |key: (String, String), found: Found<'_>| match found {
+        _ if survey.selects(&key.0) == Some(false) => Ok(()),
+        Found::Template(template) => {
+            Forecast::new(survey, &key, template).map(|new| drop(all.insert(key, new)))
+        }
+        Found::Pod { whole, has_ended } => add_pod(&mut all, survey, key, whole, has_ended),
+    };
+    owners::walk(client, namespace.as_deref(), progress, add).await?;
+    Ok(all.into_values().collect())
 }
 
-impl<'a> Comparison<'a> {
-    pub fn new(survey: &'a Survey) -> Self {
-        Self { survey, forecasts: BTreeMap::new(), owners: Owners::default() }
+fn add_pod(
+    forecasts: &mut BTreeMap<(String, String), Forecast>,
+    survey: &Survey,
+    key: (String, String),
+    whole: &Value,
+    has_ended: bool,
+) -> anyhow::Result<()> {
+    let pod = Pod::deserialize(whole)?;
+    if pod.metadata.annotations.get(MIRROR_ANNOTATION).is_some() {
+        return Ok(());
     }
-
-    /// Takes an object of a built-in kind that has a pod template.
-    pub fn add_workload(&mut self, object: &Object) -> anyhow::Result<()> {
-        let metadata = object.metadata()?;
-        let namespace = &*metadata.namespace;
-        if self.survey.selects(namespace) == Some(false) {
-            return Ok(());
+    let is_running = !has_ended && pod.metadata.deletion_timestamp.is_empty();
+    if let Some(forecast) = forecasts.get_mut(&key).filter(|it| it.has_template) {
+        forecast.compare(survey, &pod, is_running);
+    } else if is_running {
+        // A bare pod, or one whose controller has no template that podvisa knows, stands for its own successor.
+        let template = submitted::part_of(whole);
+        let mut forecast = Forecast::new(survey, &key, template.as_ref().unwrap_or(whole))?;
+        let unknown = "its pod has no managedFields, so what another injector added counts as its own";
+        forecast.warnings.extend(template.is_none().then(|| unknown.into()));
+        forecast.has_template = false;
+        forecast.compare(survey, &pod, is_running);
+        if forecasts.get(&key).is_none_or(|other| forecast.gravity() > other.gravity()) {
+            forecasts.insert(key, forecast);
         }
-        if let Some(name) = self.owners.add(object, &metadata) {
-            let template = object.template().and_then(|at| object.value.pointer(at)).unwrap_or(&Value::Null);
-            let forecast = Forecast::new(self.survey, namespace, name.clone(), template)?;
-            self.forecasts.insert((namespace.into(), name), forecast);
-        }
-        Ok(())
     }
-
-    pub fn add_pod(&mut self, whole: &Value) -> anyhow::Result<()> {
-        let pod = Pod::deserialize(whole)?;
-        let (metadata, namespace) = (&pod.metadata, &*pod.metadata.namespace);
-        if self.survey.selects(namespace) == Some(false)
-            || metadata.annotations.get(MIRROR_ANNOTATION).is_some()
-        {
-            return Ok(());
-        }
-        let Some(workload) = self.owners.workload_of(metadata) else { return Ok(()) };
-        let has_ended = matches!(whole["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        let is_running = !has_ended && metadata.deletion_timestamp.is_empty();
-        let key = (namespace.to_owned(), workload);
-        if let Some(forecast) = self.forecasts.get_mut(&key).filter(|it| it.has_template) {
-            forecast.compare(self.survey, &pod, is_running);
-        } else if is_running {
-            // A bare pod, or one whose controller has no template that podvisa knows, stands for its own successor.
-            let template = submitted::part_of(whole);
-            let mut forecast =
-                Forecast::new(self.survey, namespace, key.1.clone(), template.as_ref().unwrap_or(whole))?;
-            let unknown = "its pod has no managedFields, so what another injector added counts as its own";
-            forecast.warnings.extend(template.is_none().then(|| unknown.into()));
-            forecast.has_template = false;
-            forecast.compare(self.survey, &pod, is_running);
-            if self.forecasts.get(&key).is_none_or(|other| forecast.gravity() > other.gravity()) {
-                self.forecasts.insert(key, forecast);
-            }
-        }
-        Ok(())
-    }
-
-    /// In the order of their namespaces and names.
-    pub fn finish(self) -> Vec<Forecast> {
-        self.forecasts.into_values().collect()
-    }
+    Ok(())
 }

@@ -158,3 +158,8 @@ pub fn reference(api_version: &str, kind: &str, name: &str) -> String {
 pub fn reference_to(object: &Object) -> String {
     reference(object.value["apiVersion"].as_str().unwrap_or_default(), object.kind(), object.name())
 }
+
+/// `NAMESPACE/KIND/NAME`
+pub fn label(object: &Object) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), reference_to(object))
+}

@@ -6,19 +6,10 @@ use std::{
 };
 
 use anyhow::Context;
-use k8s_openapi::api::{
-    apps::v1 as apps,
-    batch::v1 as batch,
-    core::v1::{self as core, Namespace, ServiceAccount},
-};
-use kube::{Client, Resource};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::Client;
 
-use super::{
-    Inventory,
-    diff::{Comparison, Forecast},
-    kinds,
-    pods::Usage,
-};
+use super::{Inventory, diff, kinds, pods::Usage};
 use crate::{
     config::{
         Config,
@@ -35,7 +26,7 @@ use crate::{
         collection::Collection,
         issuer::{self},
     },
-    manifests::{Manifests, Object, Survey},
+    manifests::{Manifests, Survey},
     trust::ClusterFlags,
 };
 
@@ -83,43 +74,6 @@ async fn list(
     };
     collection.list(client, parse).await?;
     whole
-}
-
-pub(super) async fn list_whole<K: Resource<DynamicType = ()>>(
-    client: &Client,
-    namespace: Option<&str>,
-    mut each: impl FnMut(&Object) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let mut whole = Ok(());
-    let mut read = |text: &str| {
-        let object = kinds::listed(text, &K::api_version(&()), &K::kind(&()))?;
-        each(&object).with_context(|| format!("{}/{}", object.namespace().unwrap_or_default(), object.name()))
-    };
-    let listed = Collection::of::<K>(namespace)
-        .list(client, |text| read(text).unwrap_or_else(|error| whole = Err(error)))
-        .await;
-    listed.map_err(Into::into).and(whole).with_context(|| format!("cannot read {}", K::plural(&())))
-}
-
-/// Every object of a built-in kind that has a pod template.
-pub(super) async fn list_workloads(
-    client: &Client,
-    namespace: Option<&str>,
-    progress: &Progress,
-    mut each: impl FnMut(&Object) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let mut add = |object: &Object| {
-        progress.workloads.update(|count| count + 1);
-        each(object)
-    };
-    list_whole::<apps::Deployment>(client, namespace, &mut add).await?;
-    list_whole::<apps::StatefulSet>(client, namespace, &mut add).await?;
-    list_whole::<apps::DaemonSet>(client, namespace, &mut add).await?;
-    list_whole::<apps::ReplicaSet>(client, namespace, &mut add).await?;
-    list_whole::<batch::CronJob>(client, namespace, &mut add).await?;
-    list_whole::<batch::Job>(client, namespace, &mut add).await?;
-    list_whole::<core::ReplicationController>(client, namespace, &mut add).await?;
-    Ok(())
 }
 
 impl Inventory {
@@ -240,7 +194,7 @@ impl Inventory {
 
         match pods {
             Pods::Unread => {}
-            Pods::Compared => self.forecasts = self.compare(client, progress).await?,
+            Pods::Compared => self.forecasts = diff::forecasts(client, &self, progress).await?,
             Pods::Counted => match self.read_pods(client, progress).await {
                 Err(error) if error.is(403) => self.warnings.push(format!("pods are not counted: {error}")),
                 other => self.pods = Some(other.context("cannot list pods")?),
@@ -307,17 +261,6 @@ impl Inventory {
         let text = api::get_text::<Namespace>(client, None, name).await?;
         self.add_namespace(&Metadata::of(&text)?);
         Ok(())
-    }
-
-    async fn compare(&self, client: &Client, progress: &Progress) -> anyhow::Result<Vec<Forecast>> {
-        let (mut comparison, namespace) = (Comparison::new(&self.survey), self.namespace.as_deref());
-        list_workloads(client, namespace, progress, |object| comparison.add_workload(object)).await?;
-        let add = |pod: &Object| {
-            progress.pods.update(|count| count + 1);
-            comparison.add_pod(&pod.value)
-        };
-        list_whole::<core::Pod>(client, namespace, add).await?;
-        Ok(comparison.finish())
     }
 
     async fn read_pods(&self, client: &Client, progress: &Progress) -> Result<Usage, api::Error> {

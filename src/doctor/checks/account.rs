@@ -11,8 +11,7 @@ use crate::{
         identity::Identities,
         keys::SKIP_LABEL,
         lint,
-        pod::Pod,
-        record::Owned,
+        pod::{Pod, Variable},
         rules::Rules,
         values::{DnsName, Switch},
     },
@@ -23,6 +22,7 @@ use crate::{
         target::Shape,
         wired,
     },
+    inventory::kinds,
 };
 
 /// The label with which a pod turns down an identity that its ServiceAccount offers, and what to say of that.
@@ -43,11 +43,9 @@ fn opting_out(rules: &Rules, offered: &Identities, pod: &Pod<'_>) -> Option<(&'s
     })
 }
 
-fn names_itself(rules: &Rules, pod: &Pod<'_>) -> bool {
-    let owned = Owned::find(rules, pod);
-    let mut containers = pod.spec.all_containers().map(|container| owned.strip(container));
-    containers
-        .any(|container| container.has_env_from || container.env.iter().any(|it| rules.may_give(&it.name)))
+fn names_itself(case: &Case<'_>) -> bool {
+    let may_say = |it: &&Variable<'_>| case.context().rules.may_give(&it.name);
+    case.written().1.iter().any(|container| container.has_env_from || container.env.iter().any(may_say))
 }
 
 /// Whether an earlier check has found the cause, in an annotation of the pod or of its ServiceAccount.
@@ -57,6 +55,13 @@ fn has_bad_annotation(case: &Case<'_>, report: &Report) -> bool {
         let is_earlier = found.step == Step::Account && found.check != report.check.id;
         is_earlier && found.status == Status::Fault && objects.contains(&found.object)
     })
+}
+
+pub fn refused(case: &Case<'_>, entry: Entry<'_>, why: String) {
+    match case.snapshot.lacks_config() {
+        true => entry.needed().by_default_config(why),
+        false => entry.fault(why, Fix::ByHand(case, "mend that")),
+    }
 }
 
 pub fn elsewhere(Cases { snapshot, .. }: &Cases<'_>, report: &mut Report) {
@@ -71,12 +76,9 @@ pub fn named(named @ NamedCase { case, .. }: &NamedCase<'_>, report: &mut Report
     if has_bad_annotation(case, report) || (case.has_account() && decision::offered(context).0.is_err()) {
         return;
     }
-    let entry = report.about(&named.label());
+    let entry = report.about(&kinds::label(named.object));
     match case.decision.unusable().map(|refusal| format!("{}{refusal}", context.if_refused())) {
-        Some(why) if case.snapshot.lacks_config() => {
-            entry.needed().not_run(format!("by the default config, {why}"))
-        }
-        Some(why) => entry.fault(why, Fix::ByHand(case, "mend that")),
+        Some(why) => refused(case, entry, why),
         None => asks(named, entry),
     }
     // An identity of an earlier template is no fault, since a rollout may be under way.
@@ -104,10 +106,8 @@ fn asks(named @ NamedCase { case, offered, .. }: &NamedCase<'_>, entry: Entry<'_
     let has_unserved = lint::unserved(context).next().is_some();
     let may_have_meant_another = name == "default" && guess(case).is_some();
     // A label alone gives an identity, which is of no use unless the container says which.
-    let fell_back = may_have_meant_another
-        && offered.is_empty()
-        && !named.is_account()
-        && !names_itself(context.rules, pod);
+    let fell_back =
+        may_have_meant_another && offered.is_empty() && !named.is_account() && !names_itself(case);
     if exists && !identities.is_empty() && !fell_back {
         if named.is_account() || decision.chosen.iter().any(|containers| !containers.is_empty()) {
             return entry.pass(format!("ServiceAccount {name} asks for {identities}"));

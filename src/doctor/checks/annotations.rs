@@ -82,10 +82,8 @@ fn tell(
     }
     let entry = report.about(&label((account.namespace, account.name)));
     match status {
-        Status::NotRun if account.has_identity() => {
-            entry.not_run(format!("by the default config, {message}"))
-        }
-        Status::NotRun => entry.needed().not_run(format!("by the default config, {message}")),
+        Status::NotRun if account.has_identity() => entry.by_default_config(message),
+        Status::NotRun => entry.needed().by_default_config(message),
         _ => entry.end(status, message, fix),
     }
 }

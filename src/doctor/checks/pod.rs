@@ -16,6 +16,7 @@ use crate::{
         fix::{Edit, Fix},
         report::{Report, Status},
     },
+    inventory::kinds,
 };
 
 pub fn listed(Cases { snapshot, idle, .. }: &Cases<'_>, report: &mut Report) {
@@ -24,7 +25,7 @@ pub fn listed(Cases { snapshot, idle, .. }: &Cases<'_>, report: &mut Report) {
         report.about("").not_run("a pod is past podvisa's limits");
     }
     for (subject, listed) in idle {
-        let entry = report.about(&subject.label());
+        let entry = report.about(&kinds::label(&subject.object));
         match listed {
             Err(error) => entry.needed().failed("cannot list its pods", "list pods", error),
             Ok(_) if subject.pod.is_null() => entry
@@ -53,11 +54,7 @@ pub fn admitted(case @ Case { snapshot, .. }: &Case<'_>, report: &mut Report) {
         Some(refusal)
             if case.has_account() && !snapshot.is_named() && decision::offered(case.context()).0.is_ok() =>
         {
-            let message = format!("a new pod would be refused: {refusal}");
-            match snapshot.lacks_config() {
-                true => entry.needed().not_run(format!("by the default config, {message}")),
-                false => entry.fault(message, Fix::ByHand(case, "mend that")),
-            }
+            super::account::refused(case, entry, format!("a new pod would be refused: {refusal}"))
         }
         _ => {}
     }
@@ -82,7 +79,7 @@ pub fn drift(case @ Case { snapshot, pod, decision, .. }: &Case<'_>, report: &mu
     }
     match drift::against(&snapshot.config().rules, decision, pod) {
         Some(drift) if snapshot.config_problem().is_some() && drift.kind == Kind::Outdated => {
-            entry.not_run(format!("by the default config, {}", drift.message));
+            entry.by_default_config(drift.message)
         }
         Some(drift) if drift.kind == Kind::Foreign => {
             entry.fault(drift.message, Fix::Replace(case).noted("if the template sets it, remove it there"));

@@ -5,8 +5,6 @@ mod tree;
 
 use std::path::PathBuf;
 
-use tree::{Facts, Node};
-
 use super::{
     sts::{Google, Impersonation, Sts, address},
     tokens::Tokens,
@@ -151,15 +149,8 @@ pub struct Flags {
 
 impl Flags {
     pub fn routes(self, shared: &Shared) -> anyhow::Result<Option<axum::Router>> {
+        let root = tree::root(&self);
         let Some((token_file, audience)) = self.token_file.zip(self.audience) else { return Ok(None) };
-        let root = Node::root(&Facts {
-            email: self.email.as_deref().or(self.impersonate.as_deref()).unwrap_or("default"),
-            universe: &self.universe_domain,
-            project_id: self.project_id.as_deref(),
-            project_number: self.project_number,
-            cluster_name: self.cluster_name.as_deref(),
-            cluster_location: self.cluster_location.as_deref(),
-        });
         let sts = Sts { url: address(self.gcp_sts_url.as_deref(), "sts", &self.universe_domain), audience };
         let impersonation = self.impersonate.map(|email| Impersonation {
             url: address(self.gcp_iam_url.as_deref(), "iamcredentials", &self.universe_domain),

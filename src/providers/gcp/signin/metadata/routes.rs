@@ -9,9 +9,12 @@ use axum::{
     routing::get,
 };
 use http::{HeaderMap, StatusCode, Uri, header};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{HOSTNAME, Tokens, tree::Node};
+use super::{
+    HOSTNAME, Tokens,
+    tree::{self, ACCESS_TOKEN, ID_TOKEN},
+};
 use crate::{
     net::json,
     signin::{
@@ -22,12 +25,12 @@ use crate::{
 
 const FLAVOR: &str = "metadata-flavor";
 
-pub fn router(root: Node, tokens: Arc<Tokens>) -> Router {
+pub fn router(root: Value, tokens: Arc<Tokens>) -> Router {
     Router::new().fallback(get(handle)).with_state((Arc::new(root), tokens))
 }
 
 async fn handle(
-    State((root, tokens)): State<(Arc<Node>, Arc<Tokens>)>,
+    State((root, tokens)): State<(Arc<Value>, Arc<Tokens>)>,
     uri: Uri,
     headers: HeaderMap,
 ) -> impl IntoResponse {
@@ -53,14 +56,16 @@ fn failure(error: &Error) -> Response {
     text(sidecar::status_of(error), format!("{error}\n"))
 }
 
-async fn answer(root: &Node, tokens: &Arc<Tokens>, uri: &Uri) -> Response {
+async fn answer(root: &Value, tokens: &Arc<Tokens>, uri: &Uri) -> Response {
     let path = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
     let query: HashMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
     let option = |name: &str| query.get(name).map_or("", |value| value);
-    let Some(node) = root.find(&path) else { return text(StatusCode::NOT_FOUND, "no such entry\n".into()) };
-    let is_folder = matches!(node, Node::Folder { .. });
-    match node {
-        Node::AccessToken => {
+    let Some(found @ (_, entry)) = tree::find(("", root), &path) else {
+        return text(StatusCode::NOT_FOUND, "no such entry\n".into());
+    };
+    let is_folder = entry.is_object();
+    match entry {
+        _ if *entry == ACCESS_TOKEN => {
             let scopes = option("scopes")
                 .split([',', ' '])
                 .filter(|scope| !scope.is_empty())
@@ -75,10 +80,10 @@ async fn answer(root: &Node, tokens: &Arc<Tokens>, uri: &Uri) -> Response {
             };
             tokens.access(scopes).await.map_or_else(|error| failure(&error), reply)
         }
-        Node::IdToken if option("audience").is_empty() => {
+        _ if *entry == ID_TOKEN && option("audience").is_empty() => {
             text(StatusCode::BAD_REQUEST, "the audience parameter is missing\n".into())
         }
-        Node::IdToken => match tokens.id(option("audience").into()).await {
+        _ if *entry == ID_TOKEN => match tokens.id(option("audience").into()).await {
             Some(fetched) => {
                 fetched.map_or_else(|error| failure(&error), |token| text(StatusCode::OK, token.secret))
             }
@@ -100,8 +105,8 @@ async fn answer(root: &Node, tokens: &Arc<Tokens>, uri: &Uri) -> Response {
             && (option("alt") == "json"
                 || (is_folder && option("recursive").eq_ignore_ascii_case("true"))) =>
         {
-            json(node.to_json().unwrap_or_default().to_string())
+            json(tree::to_json(found).to_string())
         }
-        _ => text(StatusCode::OK, node.to_text().unwrap_or_default()),
+        _ => text(StatusCode::OK, tree::to_text(entry)),
     }
 }

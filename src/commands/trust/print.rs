@@ -1,4 +1,4 @@
-//! Prints the merged rules of many ServiceAccounts.
+//! Prints rules as JSON, as Terraform, or as one script that can be pasted, sourced or piped to a shell.
 
 use std::{
     collections::HashSet,
@@ -7,22 +7,32 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::script;
-use crate::{audit::merge::Rules, commands::scope::warn, text::terminal::printable, trust::rule::Rule};
+use crate::{
+    audit::merge::Rules,
+    commands::scope::warn,
+    text::terminal::printable,
+    trust::{rule::Rule, shell},
+};
 
 fn each(rules: &Rules) -> impl Iterator<Item = (&str, &Rule)> {
     rules.iter().flat_map(|(provider, all)| all.iter().map(move |merged| (&**provider, merged)))
 }
 
+/// Adds the rule's fields and commands to an object.
+pub fn with_fields(mut all: Value, rule: &Rule) -> Value {
+    for (field, value) in rule.fields.as_object().into_iter().flatten() {
+        all[field] = value.clone();
+    }
+    all["commands"] = rule.steps.iter().map(|step| &*step.command).collect();
+    all
+}
+
 pub fn json(mut out: impl Write, rules: &Rules) -> io::Result<()> {
     let one = |(provider, merged): (&str, &Rule)| {
-        let mut all =
-            json!({"provider": provider, "target": merged.target, "serviceAccounts": merged.accounts});
-        for (field, value) in merged.fields.as_object().into_iter().flatten() {
-            all[field] = value.clone();
-        }
-        all["commands"] = merged.steps.iter().map(|step| &*step.command).collect();
-        all
+        with_fields(
+            json!({"provider": provider, "target": merged.target, "serviceAccounts": merged.accounts}),
+            merged,
+        )
     };
     writeln!(out, "{:#}", json!({"rules": each(rules).map(one).collect::<Value>()}))
 }
@@ -32,7 +42,7 @@ pub fn text(out: impl Write, rules: &Rules) -> io::Result<()> {
         let accounts = merged.accounts.iter().map(|account| format!("for {account}"));
         ([format!("=== {provider}: {} ===", merged.target)].into_iter().chain(accounts).collect(), merged)
     });
-    script::write(out, parts)
+    script(out, parts)
 }
 
 pub fn terraform(mut out: impl Write, rules: &Rules) -> io::Result<()> {
@@ -56,4 +66,20 @@ pub fn terraform(mut out: impl Write, rules: &Rules) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Each rule stands under its title's lines and its fields.
+pub fn script<'a>(
+    mut out: impl Write,
+    parts: impl Iterator<Item = (Vec<String>, &'a Rule)>,
+) -> io::Result<()> {
+    let parts = parts.map(|(mut comments, rule)| {
+        let fields = rule.fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        comments.extend(fields.map(|(field, value)| match value.as_str() {
+            Some(text) => format!("{field}: {text}"),
+            None => format!("{field}: {value:#}"),
+        }));
+        (comments, &*rule.steps)
+    });
+    write!(out, "{}", shell::parts(&Vec::from_iter(parts)))
 }
