@@ -1,6 +1,5 @@
 //! The command line: one module for each command.
 
-mod connection;
 mod diff;
 mod doctor;
 mod identities;
@@ -9,11 +8,11 @@ mod input;
 mod issuer;
 mod logging;
 mod metadata;
+mod output;
 mod revoke;
 mod scope;
 mod secrets;
 mod serve;
-mod table;
 mod trust;
 mod whoami;
 

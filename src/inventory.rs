@@ -52,12 +52,10 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn caller<'a>(&'a self, namespace: &'a str, name: &'a str, uid: Option<&'a str>) -> Caller<'a> {
-        Caller {
-            uid,
-            cluster: &self.flags,
-            ..Caller::new(namespace, name, self.given_issuer.as_deref(), self.own_issuer.as_deref())
-        }
+    pub fn caller<'a>(&'a self, namespace: &'a str, name: &'a str) -> Caller<'a> {
+        let uid = self.accounts.get(&(namespace.into(), name.into())).and_then(Option::as_deref);
+        let (given, own) = (self.given_issuer.as_deref(), self.own_issuer.as_deref());
+        Caller { uid, cluster: &self.flags, ..Caller::new(namespace, name, given, own) }
     }
 
     pub fn issuer(&self) -> Option<&str> {
@@ -66,7 +64,7 @@ impl Inventory {
 
     /// In the order of their namespaces and names.
     pub fn callers(&self) -> impl Iterator<Item = Caller<'_>> {
-        self.accounts.iter().map(|((namespace, name), uid)| self.caller(namespace, name, uid.as_deref()))
+        self.accounts.keys().map(|(namespace, name)| self.caller(namespace, name))
     }
 
     pub fn requested(&self, caller: Caller<'_>) -> Result<Identities, Refusal> {

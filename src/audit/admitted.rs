@@ -206,7 +206,7 @@ impl<'a> Index<'a> {
     fn absent<'s>(&'s self, subject: &'s str) -> Option<Caller<'s>> {
         let (namespace, name) = subject.strip_prefix(SUBJECT_PREFIX)?.split_once(':')?;
         let was_read = self.inventory.namespace.as_deref().is_none_or(|only| only == namespace);
-        was_read.then(|| self.inventory.caller(namespace, name, None))
+        was_read.then(|| self.inventory.caller(namespace, name))
     }
 
     fn judge(
@@ -291,12 +291,7 @@ fn follow_chains<'a>(rules: &mut [Audited<'a>], indexes: &[Index<'a>]) {
                         continue;
                     };
                     let doubt = format!("by way of {target}, if the policies of both allow it");
-                    index.admit(
-                        index.inventory.caller(namespace, name, None),
-                        Some(doubt),
-                        None,
-                        &mut rules[next],
-                    );
+                    index.admit(index.inventory.caller(namespace, name), Some(doubt), None, &mut rules[next]);
                 }
             }
         }

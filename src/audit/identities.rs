@@ -92,8 +92,7 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
         true => Row { provider, marks: vec![mark], reason: Some(reason), ..row(None) },
         false => Row { provider, marks: vec!["not-judged"], ..row(None) },
     };
-    let (caller, context) =
-        (inventory.caller(namespace, name, None), inventory.survey.context(namespace, name));
+    let (caller, context) = (inventory.caller(namespace, name), inventory.survey.context(namespace, name));
     let identities = match inventory.accounts.contains_key(account).then(|| inventory.requested(caller)) {
         None => Identities::default(),
         Some(Ok(identities)) => identities,

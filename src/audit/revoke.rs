@@ -30,7 +30,7 @@ pub fn revocations(
     for inventory in inventories {
         let (issuer, mut own_warnings) = (inventory.issuer().ok_or(NoIssuer)?, Vec::new());
         let uids = Vec::from_iter(inventory.callers().filter_map(|caller| caller.uid));
-        let token_issuer = inventory.caller(namespace, "", None).token_issuer;
+        let token_issuer = inventory.caller(namespace, "").token_issuer;
         let revoked = Revoked { namespace, name, uids: &uids, issuer, token_issuer };
         let on_platform = inventory.survey.config.on_platform(issuer);
         let config = on_platform.as_ref().unwrap_or(&inventory.survey.config);
@@ -98,7 +98,7 @@ pub fn revocations(
 fn unusable(inventory: &Inventory, context: Context<'_>, asked: &Identities) -> Vec<String> {
     let (namespace, name) = (context.account.namespace, context.account.name);
     let refusal = decision::requested(context).0.err().map(|refusal| refusal.message);
-    let unserved = inventory.unserved(inventory.caller(namespace, name, None));
+    let unserved = inventory.unserved(inventory.caller(namespace, name));
     let unserved = unserved.filter(|(provider, _)| asked.of(provider).is_none()).map(|(_, reason)| reason);
     refusal.into_iter().chain(unserved).collect()
 }

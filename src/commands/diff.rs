@@ -7,7 +7,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::{connection::Format, scope::Clusters};
+use super::{output::Format, scope::Clusters};
 use crate::{
     config::Reader,
     inventory,

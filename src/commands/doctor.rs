@@ -10,7 +10,7 @@ use std::{
 
 use clap::builder::Resettable;
 
-use super::{connection::Format, input, scope::Clusters};
+use super::{input, output::Format, scope::Clusters};
 use crate::{
     config::Reader,
     decision::values::{Seconds, Url},

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::{
     input,
+    output::{self, TableFormat, cell, write_json},
     scope::{Scope, warn},
-    table::{self, Format, cell, write_json},
 };
 use crate::{
     audit::{
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long = "rule", value_name = "FILE")]
     rules: Vec<PathBuf>,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: TableFormat,
 }
 
 pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
@@ -49,7 +49,7 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         .await?;
     let not_judged = identities::not_judged(&inventories);
     not_judged.iter().for_each(|message| warn(message));
-    let (several, wide) = (inventories.len() > 1, args.output == Format::Wide);
+    let (several, wide) = (inventories.len() > 1, args.output == TableFormat::Wide);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.rules.is_empty() {
         #[derive(Serialize)]
@@ -60,14 +60,14 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<()> {
         }
         let identities = identities::rows(&inventories);
         match args.output {
-            Format::Json => write_json(&mut out, &List { identities, not_judged })?,
+            TableFormat::Json => write_json(&mut out, &List { identities, not_judged })?,
             _ if identities.is_empty() => eprintln!("No identities found."),
             _ => write_identities(&mut out, &identities, several, wide)?,
         }
     } else {
         let audit = admitted::audit(&inventories, &documents)?;
         match args.output {
-            Format::Json => write_json(&mut out, &audit)?,
+            TableFormat::Json => write_json(&mut out, &audit)?,
             _ => write_audit(&mut out, &audit, several, wide)?,
         }
     }
@@ -93,7 +93,7 @@ fn write_identities(mut out: impl Write, rows: &[Row<'_>], several: bool, wide: 
             ("SHARED-WITH", wide && several, Vec::from_iter(row.shared_with.iter().copied()).join(",")),
         ]
     };
-    table::write(&mut out, rows.iter().map(cells))?;
+    output::write_table(&mut out, rows.iter().map(cells))?;
     let reasons: BTreeSet<_> =
         rows.iter().filter_map(|row| Some((row.context, row.reason.as_ref()?))).collect();
     for (context, reason) in reasons {
@@ -164,7 +164,7 @@ fn write_audit(mut out: impl Write, audit: &Audit<'_>, several: bool, wide: bool
             .collect::<Vec<_>>()
     };
     let refused = audit.not_admitted.iter().map(refused_row);
-    table::write(&mut out, audit.rules.iter().flat_map(rows).chain(refused).map(titled))?;
+    output::write_table(&mut out, audit.rules.iter().flat_map(rows).chain(refused).map(titled))?;
     if !audit.unrelated.is_empty() || audit.rules.is_empty() {
         let (unrelated, all) = (audit.unrelated.len(), audit.unrelated.len() + audit.rules.len());
         eprintln!("Rules that admit none of these ServiceAccounts: {unrelated} of {all}.");

@@ -9,10 +9,9 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    connection::Format,
     input,
+    output::{Format, write_json},
     scope::{Scope, warn},
-    table::write_json,
 };
 use crate::{
     audit::revoke::{self, Revocations},

@@ -8,8 +8,8 @@ use std::{
 
 use super::{
     input,
+    output::{self, TableFormat, cell},
     scope::{Clusters, warn},
-    table::{self, Format, cell},
 };
 use crate::{
     audit::secrets::{self, Row},
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
+    output: TableFormat,
 }
 
 async fn read(args: &Args, reader: &Reader) -> anyhow::Result<Vec<Carried>> {
@@ -59,12 +59,12 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
     let report = secrets::report(&carried);
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
-        Format::Json => table::write_json(&mut out, &report)?,
+        TableFormat::Json => output::write_json(&mut out, &report)?,
         _ if report.secrets.is_empty() => {
             let workloads: usize = carried.iter().map(|each| each.workloads.len()).sum();
             eprintln!("No stored credentials found. Workloads read: {workloads}.");
         }
-        format => write_table(&mut out, &report.secrets, carried.len() > 1, format == Format::Wide)?,
+        format => write_table(&mut out, &report.secrets, carried.len() > 1, format == TableFormat::Wide)?,
     }
     out.flush()?;
     report.not_judged.iter().for_each(|message| warn(message));
@@ -87,5 +87,5 @@ fn write_table(out: impl Write, rows: &[Row<'_>], several: bool, wide: bool) -> 
             ("SERVICEACCOUNT", wide, row.service_account.into()),
         ]
     };
-    table::write(out, rows.iter().map(cells))
+    output::write_table(out, rows.iter().map(cells))
 }

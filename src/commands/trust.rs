@@ -114,7 +114,7 @@ fn one(inventory: &Inventory, (namespace, name): (&str, &str), output: Format) -
         }
     );
 
-    let caller = inventory.caller(namespace, name, uid.and_then(Option::as_deref));
+    let caller = inventory.caller(namespace, name);
     let mut rules = Vec::new();
     for identity in identities.iter() {
         let format = survey.config.provider(identity.provider());

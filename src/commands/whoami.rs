@@ -12,7 +12,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::connection::Format;
+use super::output::Format;
 use crate::{
     config::Reader,
     decision::values::Seconds,

@@ -123,7 +123,7 @@ impl fmt::Display for Identities {
 }
 
 /// Where a provider's token goes when nothing is in the way.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Layout<'a> {
     pub volume: &'a str,
     pub mount_path: &'a str,
@@ -185,6 +185,10 @@ impl<'a> Dir<'a> {
             path.push_str(part);
         }
         path
+    }
+
+    pub fn sidecar_url(&self, path: &str) -> String {
+        format!("http://{}:{}{path}", sidecar::LOOPBACK, self.sidecar_port)
     }
 
     /// A name for a file whose content names paths, so that each folder needs its own.

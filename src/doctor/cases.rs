@@ -247,9 +247,8 @@ impl<'s> NamedCase<'s> {
     }
 
     pub fn caller(&self) -> Caller<'_> {
-        let (inventory, (namespace, name)) = (&self.case.snapshot.inventory, self.case.account());
-        let uid = inventory.accounts.get(&(namespace.into(), name.into())).and_then(Option::as_deref);
-        inventory.caller(namespace, name, uid)
+        let (namespace, name) = self.case.account();
+        self.case.snapshot.inventory.caller(namespace, name)
     }
 
     pub fn signers(&self) -> Vec<Signer<'_>> {

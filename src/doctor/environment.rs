@@ -11,7 +11,10 @@ use crate::{
         identity::Grant,
         rules::Rules,
     },
-    inventory::kinds::Link,
+    inventory::{
+        credentials::containers::{Volume, list},
+        kinds::Link,
+    },
     k8s::api,
 };
 
@@ -36,10 +39,6 @@ pub struct Resolved {
     pub container: Value,
     /// Where each variable that `envFrom` offers comes from.
     pub offered: BTreeMap<String, Link>,
-}
-
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 impl<'a> Environment<'a> {
@@ -84,6 +83,7 @@ impl<'a> Environment<'a> {
         is_given: impl Fn(&str) -> bool,
     ) -> Option<Resolved> {
         let own = list(&self.spec["initContainers"])
+            .iter()
             .chain(list(&self.spec["containers"]))
             .find(|each| each["name"] == name)?;
         let (mut env, mut offered, mut unknown) = (base, BTreeMap::new(), Vec::new());
@@ -142,42 +142,20 @@ fn expand(variable: &Value, earlier: &[Value]) -> Value {
 
 impl Files for Environment<'_> {
     fn read(&self, volume: &str, path: &Path) -> FileContent<'_> {
-        let Some(volume) = list(&self.spec["volumes"]).find(|each| each["name"] == volume) else {
-            return FileContent::Unknown;
-        };
-        let parts: Vec<_> =
-            volume.get("projected").map_or(vec![volume], |projected| list(&projected["sources"]).collect());
-        let is_folder = |part: &&Value| {
-            let mut items = ["secret", "configMap"].into_iter().flat_map(|kind| list(&part[kind]["items"]));
-            items.any(|item| {
-                item["path"].as_str().map(Path::new).is_some_and(|it| it != path && it.starts_with(path))
-            })
-        };
-        if path.components().next().is_none() || parts.iter().any(is_folder) {
-            return FileContent::Unknown;
-        }
-        let mut content = FileContent::Absent;
-        for part in parts {
-            let Some((source, reference)) = self.source(part, ["secret", "configMap"]) else {
-                let token = part["serviceAccountToken"]["path"].as_str();
-                if token.is_none_or(|token| Path::new(token) == path) && part.get("downwardAPI").is_none() {
-                    content = FileContent::Unknown;
-                }
-                continue;
-            };
-            let key = match reference["items"].as_array().filter(|items| !items.is_empty()) {
-                Some(items) => {
-                    let item = items.iter().find(|item| item["path"].as_str().map(Path::new) == Some(path));
-                    item.and_then(|item| item["key"].as_str())
-                }
-                None => path.components().as_path().to_str(),
-            };
-            match key.map(|key| self.data(&source).map(|data| data[key].as_str())) {
+        let Volume { sources, tokens, has_other_files } = Volume::read(&self.namespace, self.spec, volume);
+        let mut items = sources.iter().flat_map(|(_, items)| items);
+        let is_folder = path.components().next().is_none()
+            || items.any(|(_, inner)| path != inner && Path::new(inner).starts_with(path));
+        let mut is_unknown = is_folder || has_other_files || tokens.iter().any(|(token, _)| path == token);
+        for (source, items) in sources.iter().filter(|(source, _)| source.is_plausible() && !is_folder) {
+            let listed = items.iter().find(|(_, inner)| path == inner).map(|(key, _)| &**key);
+            let key = if items.is_empty() { path.components().as_path().to_str() } else { listed };
+            match key.map(|key| self.data(source).map(|data| data[key].as_str())) {
                 Some(Some(Some(text))) => return FileContent::Text(text),
-                Some(None) => content = FileContent::Unknown,
+                Some(None) => is_unknown = true,
                 _ => {}
             }
         }
-        content
+        if is_unknown { FileContent::Unknown } else { FileContent::Absent }
     }
 }

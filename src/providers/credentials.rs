@@ -32,6 +32,12 @@ pub struct CredentialKind {
     pub by_neighbours: Option<ByNeighbours>,
 }
 
+impl CredentialKind {
+    pub fn new(name: &str, annotation: &str, needs_config: bool) -> Self {
+        Self { name: name.into(), annotation: annotation.into(), needs_config, ..Self::default() }
+    }
+}
+
 /// For a credential whose variable has no fixed name, such as `DB_PASSWORD`.
 #[derive(Debug, Clone, Copy)]
 pub struct ByNeighbours {

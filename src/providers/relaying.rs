@@ -11,7 +11,7 @@ use crate::{
     decision::{
         guard::cel,
         identity::{Dir, EnvVar, File, Identity, Layout, Purpose},
-        sidecar::{AskedBy, LOOPBACK, Part, RelayPart},
+        sidecar::{AskedBy, Part, RelayPart},
         sources::Sources,
     },
     signin::{
@@ -134,8 +134,7 @@ pub fn runs_in_sidecar(name: &str) -> String {
 
 /// Leads `podvisa whoami` to the sidecar, which alone can try a relay.
 pub fn report_variable(dir: &Dir<'_>) -> EnvVar {
-    let address = format!("http://{LOOPBACK}:{}{REPORT_PATH}", dir.sidecar_port);
-    EnvVar::new(Purpose::Setting, REPORT_VARIABLE, &address)
+    EnvVar::new(Purpose::Setting, REPORT_VARIABLE, &dir.sidecar_url(REPORT_PATH))
 }
 
 /// One user of one relay's database. Its name has only letters, digits and `-_.@`.

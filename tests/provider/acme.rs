@@ -144,9 +144,7 @@ impl Identity for Team {
             token_path: "token",
             audience: "acme",
             lifetime: 3600,
-            spread: 0,
-            skip: None,
-            label: None,
+            ..Layout::default()
         }
     }
 

@@ -109,7 +109,7 @@ impl<'a> Scan<'a> {
     }
 
     fn mount(&mut self, mount: &'a Mount) {
-        for (source, items) in &mount.sources {
+        for (source, items) in &mount.volume.sources {
             let keys = self.carried.contents.get(source);
             if keys.is_none() && source.is_secret() {
                 self.unread.insert(source);
@@ -249,8 +249,10 @@ impl<'a> Scan<'a> {
     fn cannot_see(&self, path: &str) -> bool {
         let mounts = &self.container.mounts;
         let holders = mounts.iter().filter(|mount| Path::new(path).starts_with(&mount.path));
-        let is_known = holders.max_by_key(|mount| mount.path.len()).is_some_and(|mount| mount.is_projected);
-        !is_known && !mounts.iter().any(|mount| mount.has_token)
+        let is_known =
+            holders.max_by_key(|mount| mount.path.len()).is_some_and(|mount| !mount.volume.has_other_files);
+        !is_known
+            && mounts.iter().flat_map(|mount| &mount.volume.tokens).all(|(_, audience)| audience.is_empty())
     }
 
     fn check_neighbours(&mut self, variables: &BTreeMap<String, Held<'a>>) {

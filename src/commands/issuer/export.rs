@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 
 use crate::{
-    commands::{connection::Connection, input},
+    commands::input,
     decision::values::Url,
     k8s::{
         api,
@@ -29,12 +29,16 @@ pub struct Args {
     /// Drop the keys that the API server no longer has
     #[arg(long)]
     prune: bool,
-    #[command(flatten)]
-    connection: Connection,
+    /// Default: KUBECONFIG, then ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
 }
 
-pub async fn run(Args { out, issuer, prune, connection }: &Args) -> anyhow::Result<()> {
-    let client = connection.client().await?;
+pub async fn run(Args { out, issuer, prune, kubeconfig, context }: &Args) -> anyhow::Result<()> {
+    let client = api::config(kubeconfig.as_deref(), context.as_deref()).await?.try_into()?;
     let current = issuer::name(&client).await.context("cannot read the cluster's issuer")?;
     let issuer = issuer.as_deref().unwrap_or(&current);
     anyhow::ensure!(

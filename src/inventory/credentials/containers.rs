@@ -34,15 +34,20 @@ pub enum Variable {
 pub struct Mount {
     pub path: String,
     pub sub_path: String,
-    /// Each with the keys that it gives and their paths in the volume, or with none if it gives all.
-    pub sources: Vec<(Link, Vec<(String, String)>)>,
-    /// Whether the kubelet writes all of its files, so that it has no others.
-    pub is_projected: bool,
-    /// Whether it holds a token for someone other than the API server.
-    pub has_token: bool,
+    pub volume: Volume,
 }
 
-fn list(value: &Value) -> &[Value] {
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Volume {
+    /// Each with the keys that it gives and their paths in the volume, or with none if it gives all.
+    pub sources: Vec<(Link, Vec<(String, String)>)>,
+    /// The path and the audience of each token. That for the API server has none.
+    pub tokens: Vec<(String, String)>,
+    /// Whether a part of another kind may hold any file.
+    pub has_other_files: bool,
+}
+
+pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -67,15 +72,18 @@ impl Container {
                 ))
             });
             let variable = |each: &Value| (text(&each["name"]), Variable::read(catalog, namespace, each));
-            let mounts =
-                list(&container["volumeMounts"]).iter().map(|each| Mount::read(namespace, spec, each));
+            let mount = |each: &Value| Mount {
+                path: text(&each["mountPath"]),
+                sub_path: text(&each["subPath"]),
+                volume: Volume::read(namespace, spec, &text(&each["name"])),
+            };
             Self {
                 name: text(&container["name"]),
                 service_account: account.clone(),
                 image: list(&container["command"]).is_empty().then(|| text(&container["image"])),
                 env: list(&container["env"]).iter().map(variable).collect(),
                 env_from: env_from.collect(),
-                mounts: mounts.collect(),
+                mounts: list(&container["volumeMounts"]).iter().map(mount).collect(),
             }
         };
         let lists = ["initContainers", "containers", "ephemeralContainers"];
@@ -87,7 +95,7 @@ impl Container {
             Variable::Key(source, _) => Some(source),
             _ => None,
         });
-        let mounted = self.mounts.iter().flat_map(|mount| &mount.sources).map(|(source, _)| source);
+        let mounted = self.mounts.iter().flat_map(|mount| &mount.volume.sources).map(|(source, _)| source);
         of_variables.chain(self.env_from.iter().map(|(source, _)| source)).chain(mounted)
     }
 }
@@ -109,9 +117,9 @@ impl Variable {
     }
 }
 
-impl Mount {
-    fn read(namespace: &str, spec: &Value, mount: &Value) -> Self {
-        let volume = list(&spec["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
+impl Volume {
+    pub fn read(namespace: &str, spec: &Value, name: &str) -> Self {
+        let volume = list(&spec["volumes"]).iter().find(|volume| volume["name"] == name);
         let volume = volume.unwrap_or(&Value::Null);
         let parts = volume.get("projected").map_or(std::slice::from_ref(volume), |it| list(&it["sources"]));
         let source = |part| {
@@ -120,15 +128,16 @@ impl Mount {
                 list(&reference["items"]).iter().map(|item| (text(&item["key"]), text(&item["path"])));
             Some((source, items.collect()))
         };
-        let has_audience = |part: &Value| !text(&part["serviceAccountToken"]["audience"]).is_empty();
-        Self {
-            path: text(&mount["mountPath"]),
-            sub_path: text(&mount["subPath"]),
-            sources: parts.iter().filter_map(source).collect(),
-            is_projected: ["projected", "secret", "configMap", "downwardAPI"]
+        let tokens = parts.iter().filter_map(|part| part.get("serviceAccountToken"));
+        let is_known = |part: &Value| {
+            ["secret", "configMap", "downwardAPI", "serviceAccountToken"]
                 .iter()
-                .any(|kind| !volume[kind].is_null()),
-            has_token: parts.iter().any(has_audience),
+                .any(|kind| !part[kind].is_null())
+        };
+        Self {
+            sources: parts.iter().filter_map(source).collect(),
+            tokens: tokens.map(|token| (text(&token["path"]), text(&token["audience"]))).collect(),
+            has_other_files: !parts.iter().all(is_known),
         }
     }
 }

@@ -16,12 +16,7 @@ const SERVER_IMAGES: [&str; 8] = [
 ];
 
 pub fn kinds(annotation: &str, needs_config: bool) -> Vec<CredentialKind> {
-    let kind = |name: &str| CredentialKind {
-        name: name.into(),
-        annotation: annotation.into(),
-        needs_config,
-        ..CredentialKind::default()
-    };
+    let kind = |name| CredentialKind::new(name, annotation, needs_config);
     vec![
         CredentialKind {
             variables: names(["PGPASSWORD", "PGPASSFILE"]),

@@ -189,9 +189,7 @@ impl Identity for DeclaredIdentity {
             token_path: TOKEN,
             audience: &service.audience,
             lifetime: service.lifetime,
-            spread: 0,
-            skip: None,
-            label: None,
+            ..Layout::default()
         }
     }
 

@@ -11,8 +11,6 @@ const TOOLS_SECRETS: [&str; 4] = ["SECRET_ACCESS_KEY", "SECRETACCESSKEY", "S3_SE
 
 pub fn kinds(aws: &Aws) -> Vec<CredentialKind> {
     vec![CredentialKind {
-        name: "aws-key".into(),
-        annotation: aws.keys.role.name.to_string(),
         variables: names(
             STATIC_KEYS.iter().flat_map(|(_, secrets, _)| secrets.iter().copied()).chain(TOOLS_SECRETS),
         ),
@@ -21,7 +19,7 @@ pub fn kinds(aws: &Aws) -> Vec<CredentialKind> {
         likely_files: &[".aws/credentials"],
         is_in: Some(has_key_pair),
         id_is_in: Some(has_key_id),
-        ..CredentialKind::default()
+        ..CredentialKind::new("aws-key", &aws.keys.role.name, false)
     }]
 }
 

@@ -167,9 +167,8 @@ impl Identity for AwsIdentity {
             token_path: TOKEN,
             audience: &self.audience,
             lifetime: self.lifetime,
-            spread: 0,
             skip: Some(&self.keys.skip),
-            label: None,
+            ..Layout::default()
         };
         let agent = &self.settings.pod_identity;
         match self.mode {

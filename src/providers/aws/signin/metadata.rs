@@ -10,7 +10,7 @@ use super::sts::{ANY_REGION, SIDECAR_SECONDS, Start, Sts};
 use crate::{
     decision::{
         identity::{Dir, EnvVar, Grant, Purpose},
-        sidecar::{LOOPBACK, Part, password, password_file},
+        sidecar::{Part, password, password_file},
     },
     providers::{
         aws::{
@@ -37,11 +37,7 @@ pub const PASSWORD: &str = "AWS_CONTAINER_AUTHORIZATION_TOKEN";
 /// and without one it takes the node's role.
 pub fn grant(dir: &Dir<'_>) -> Grant {
     let variables = vec![
-        EnvVar::new(
-            Purpose::Identity,
-            POD_IDENTITY[0],
-            &format!("http://{LOOPBACK}:{}{PATH}", dir.sidecar_port),
-        ),
+        EnvVar::new(Purpose::Identity, POD_IDENTITY[0], &dir.sidecar_url(PATH)),
         password(PASSWORD),
         EnvVar::new(Purpose::Identity, POD_IDENTITY[1], &dir.file(PASSWORD_FILE)),
     ];

@@ -18,12 +18,7 @@ const STORAGE_KEYS: [&str; 6] = [
 ];
 
 pub fn kinds(azure: &Azure) -> Vec<CredentialKind> {
-    let kind = |name: &str| CredentialKind {
-        name: name.into(),
-        annotation: CLIENT.name.to_string(),
-        needs_config: azure.settings.is_none(),
-        ..CredentialKind::default()
-    };
+    let kind = |name| CredentialKind::new(name, &CLIENT.name, azure.settings.is_none());
     vec![
         CredentialKind {
             variables: names(STATIC_KEYS.map(|group| group[0]).into_iter().chain(TOOLS_SECRETS)),

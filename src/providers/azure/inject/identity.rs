@@ -50,16 +50,7 @@ impl Identity for AzureIdentity {
             Paths::V1_6 => ("/var/run/secrets/azure/wi", "token/azure-identity-token"),
         };
         let (volume, audience, lifetime) = (&self.volume, &self.settings.audience, self.lifetime);
-        Layout {
-            volume,
-            mount_path,
-            token_path,
-            audience,
-            lifetime,
-            spread: 0,
-            skip: Some(&SKIP),
-            label: None,
-        }
+        Layout { volume, mount_path, token_path, audience, lifetime, skip: Some(&SKIP), ..Layout::default() }
     }
 
     fn grant(&self, dir: &Dir<'_>) -> Grant {
@@ -71,7 +62,7 @@ impl Identity for AzureIdentity {
                 .then(|| EnvVar::new(Purpose::Pointer, TOKEN_FILE, &dir.file(self.layout().token_path))),
             Some(EnvVar::new(Purpose::Setting, AUTHORITY, self.settings.authority())),
         ];
-        let of_sidecar = self.sidecar.iter().flat_map(|_| metadata::variables(dir.sidecar_port));
+        let of_sidecar = self.sidecar.iter().flat_map(|_| metadata::variables(dir));
         Grant { variables: variables.into_iter().flatten().chain(of_sidecar).collect(), files: Vec::new() }
     }
 

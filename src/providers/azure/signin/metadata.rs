@@ -9,8 +9,8 @@ use serde_json::json;
 use super::entra::Entra;
 use crate::{
     decision::{
-        identity::{EnvVar, Identity, Purpose},
-        sidecar::{LOOPBACK, Part, password},
+        identity::{Dir, EnvVar, Identity, Purpose},
+        sidecar::{Part, password},
         values::is_word,
     },
     providers::azure::{
@@ -29,8 +29,8 @@ pub const ENDPOINT: &str = "IDENTITY_ENDPOINT";
 pub const PASSWORD: &str = "IDENTITY_HEADER";
 pub const HEADER: &str = "X-IDENTITY-HEADER";
 
-pub fn variables(port: u16) -> [EnvVar; 2] {
-    [EnvVar::new(Purpose::Identity, ENDPOINT, &format!("http://{LOOPBACK}:{port}{PATH}")), password(PASSWORD)]
+pub fn variables(dir: &Dir<'_>) -> [EnvVar; 2] {
+    [EnvVar::new(Purpose::Identity, ENDPOINT, &dir.sidecar_url(PATH)), password(PASSWORD)]
 }
 
 /// The values of [`Flags`] for one pod. `None` when the client or the tenant is not known.

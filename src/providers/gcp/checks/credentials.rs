@@ -13,12 +13,8 @@ use crate::providers::{
 };
 
 pub fn kinds(gcp: &Gcp) -> Vec<CredentialKind> {
-    let kind = |name: &str| CredentialKind {
-        name: name.into(),
-        annotation: keys::GKE_ACCOUNT.name.to_string(),
-        needs_config: !gcp.settings.covers_all() && gcp.settings.pools.is_empty(),
-        ..CredentialKind::default()
-    };
+    let needs_config = !gcp.settings.covers_all() && gcp.settings.pools.is_empty();
+    let kind = |name| CredentialKind::new(name, &keys::GKE_ACCOUNT.name, needs_config);
     let (tokens, mut files): (Vec<_>, Vec<_>) =
         gcp.names.shadowing.iter().cloned().partition(|name| name.contains("ACCESS_TOKEN"));
     files.push(CLI_FILE.into());

@@ -158,9 +158,8 @@ impl Identity for GcpIdentity {
             token_path: TOKEN,
             audience: &self.audience,
             lifetime: self.lifetime,
-            spread: 0,
             skip: Some(&self.keys.skip),
-            label: None,
+            ..Layout::default()
         }
     }
 

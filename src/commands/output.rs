@@ -1,4 +1,4 @@
-//! Aligned tables, as kubectl prints them, and the JSON in their place.
+//! The formats of output: aligned tables, as kubectl prints them, and JSON.
 
 use std::io::{self, Write};
 
@@ -9,6 +9,12 @@ use crate::text::terminal::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum TableFormat {
     Text,
     Wide,
     Json,
@@ -27,7 +33,7 @@ pub fn cell(value: Option<impl ToString>) -> String {
 pub type Cell = (&'static str, bool, String);
 
 /// An empty cell becomes `-`, so that each row has as many words.
-pub fn write<const N: usize>(out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
+pub fn write_table<const N: usize>(out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
     let mut table = TabWriter::new(out).padding(3);
     for (at, row) in rows.enumerate() {
         let shown = || row.iter().filter(|(_, is_shown, _)| *is_shown);
