@@ -35,6 +35,7 @@ use crate::{
         plan::Volumes,
         sources::{Origin, Sources},
     },
+    providers::recovery::Wiring,
     signin::SignIn,
     trust::{RuleFormat, Trust},
 };
@@ -75,8 +76,8 @@ pub trait Provider: Injector + RuleFormat {
         None
     }
 
-    /// The same for an identity that someone else has wired into a container.
-    fn recover_wired(&self, _container: &UserContainer<'_>, _volumes: &Volumes<'_>) -> Option<Recovered> {
+    /// The same for an identity that someone else has wired into a container, or why its wiring cannot work.
+    fn recover_wired(&self, _container: &UserContainer<'_>, _volumes: &Volumes<'_>) -> Option<Wiring> {
         None
     }
 

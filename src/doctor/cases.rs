@@ -66,8 +66,10 @@ impl<'s> Case<'s> {
         let mut case = Self { snapshot, pod, owner, state, decision, wired, containers };
         if case.served().is_some() {
             let json = json.filter(|_| snapshot.scope != Scope::Cluster);
-            case.wired = json.map_or(Vec::new(), |json| wired::find(&case, json));
+            let (wired, broken) = json.map(|json| wired::find(&case, json)).unwrap_or_default();
+            case.wired = wired;
             case.containers = containers::examine(&case, json);
+            case.containers.findings.extend(broken);
         }
         case
     }

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use super::{cases::Case, environment::Environment};
 use crate::{
     config::{Config, Reader},
-    decision::identity::{Identities, Identity},
+    decision::{
+        container::UserContainer,
+        finding::Finding,
+        identity::{Identities, Identity},
+    },
     providers::recovery::Recovered,
 };
 
@@ -25,21 +29,25 @@ impl Wired {
     }
 }
 
-/// `json` is the pod.
-pub fn find(case @ Case { snapshot, owner, .. }: &Case<'_>, json: &Value) -> Vec<Wired> {
+/// `json` is the pod. The findings are about the wiring that leads to no identity.
+pub fn find(case @ Case { snapshot, owner, .. }: &Case<'_>, json: &Value) -> (Vec<Wired>, Vec<Finding>) {
     let (config, environment) = (snapshot.config(), Environment::new(snapshot, &owner.namespace, json));
     let (volumes, mut written) = case.written();
     written.iter_mut().for_each(|container| container.files = Some(&environment));
     let unasked = config.providers().filter(|it| case.decision.identities.of(it.name()).is_none());
+    let mut broken = Vec::new();
     let wired = unasked.filter_map(|provider| {
-        let recover = |(at, container)| Some((at, provider.recover_wired(container, &volumes)?));
+        let recover = |(at, container): (usize, &UserContainer<'_>)| {
+            let wiring = provider.recover_wired(container, &volumes)?;
+            Some((at, wiring.map_err(|concern| broken.push(concern.about(container.name()))).ok()?))
+        };
         let (containers, recovered): (Vec<_>, Vec<_>) =
             written.iter().enumerate().filter_map(recover).unzip();
         let identities = resolve(case, provider.name(), recovered.first()?)?;
         let annotations = recovered.into_iter().next()?.annotations;
         Some(Wired { provider: provider.name().into(), identities, annotations, containers })
     });
-    wired.collect()
+    (wired.collect(), broken)
 }
 
 /// The real config comes first, since it can show that the pod has the values of another cluster.

@@ -41,7 +41,10 @@ use crate::{
         shape::{is_address, is_path},
         sources::{Origin, Sources},
     },
-    providers::definition::{Providers, Section, Surroundings},
+    providers::{
+        definition::{Providers, Section, Surroundings},
+        recovery::Wiring,
+    },
 };
 
 const NAME: &str = "aws";
@@ -188,7 +191,7 @@ impl Provider for Aws {
         recover::from(&self.keys, served)
     }
 
-    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Recovered> {
+    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
         recover::wired(&self.keys, container)
     }
 

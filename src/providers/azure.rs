@@ -37,7 +37,10 @@ use crate::{
         shape::{is_address, is_guid, is_host, is_path},
         sources::Sources,
     },
-    providers::definition::{Providers, Section, Surroundings},
+    providers::{
+        definition::{Providers, Section, Surroundings},
+        recovery::Wiring,
+    },
 };
 
 const NAME: &str = "azure";
@@ -138,7 +141,7 @@ impl Provider for Azure {
         recover::from(served)
     }
 
-    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Recovered> {
-        recover::wired(container)
+    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
+        recover::wired(container).map(Ok)
     }
 }

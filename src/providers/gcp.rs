@@ -42,7 +42,10 @@ use crate::{
         shape::{is_host, is_path},
         sources::{Origin, Sources},
     },
-    providers::definition::{Providers, Section, Surroundings},
+    providers::{
+        definition::{Providers, Section, Surroundings},
+        recovery::Wiring,
+    },
 };
 
 const NAME: &str = "gcp";
@@ -177,7 +180,7 @@ impl Provider for Gcp {
         recover::from(&self.keys, served)
     }
 
-    fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Recovered> {
+    fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
         recover::wired(&self.keys, container, volumes)
     }
 

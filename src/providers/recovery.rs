@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use crate::decision::{keys::Key, pod::Pod, record::Record};
+use crate::decision::{finding::Concern, keys::Key, pod::Pod, record::Record};
 
 /// A pod, and one provider's part of its record.
 pub struct Served<'a> {
@@ -19,6 +19,8 @@ pub struct Recovered {
     /// For a binding.
     pub annotations: Vec<(String, String)>,
 }
+
+pub type Wiring = Result<Recovered, Concern>;
 
 impl Recovered {
     /// Leaves out the settings that are null, and the annotations that are empty.

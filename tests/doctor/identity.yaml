@@ -328,6 +328,43 @@
   pod: *own-token
   finds: [[static-key, fault, AWS SDKs prefer, AWS_ACCESS_KEY_ID]]
 
+- name: its role is a bare name, which only an annotation may be
+  targets: [pod/app, shop]
+  account: {}
+  container: {env: [{name: AWS_ROLE_ARN, value: uploader}, *own-path], volumeMounts: *own}
+  pod: *own-token
+  finds: [[variable, fault, "sets AWS_ROLE_ARN to a text that is not a role's ARN", ""]]
+
+- name: the same text may be right for an STS of its own
+  account: {}
+  container:
+    env: [{name: AWS_ROLE_ARN, value: uploader}, *own-path, {name: AWS_ENDPOINT_URL_STS, value: "https://store.example.com"}]
+    volumeMounts: *own
+  pod: *own-token
+  lacks: [variable]
+  isInconclusive: true
+
+- name: a Google file that was written by hand is not JSON
+  account: {}
+  objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: adc}, data: {file: '{"type": "external_account",}'}}]
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, is not JSON, ""]]
+
+- name: it lacks its audience
+  account: {}
+  objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: adc}, data: {file: '{"type": "external_account"}'}}]
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, has no audience, ""]]
+
+- name: its ConfigMap has it under another key
+  account: {}
+  objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: adc}, data: {config: "{}"}}]
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, which its volume lacks, ""]]
+
 - name: its token has an unusual audience, and there is no rule to compare it with
   account: {}
   container: &wired-aws {env: [*own-role, *own-path], volumeMounts: *own}

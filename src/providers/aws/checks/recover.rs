@@ -3,10 +3,15 @@
 use serde_json::json;
 
 use crate::{
-    decision::container::UserContainer,
+    decision::{
+        container::UserContainer,
+        finding::{Concern, Remedy},
+    },
     providers::{
         aws::{
             arn::RoleArn,
+            checks::concerns::ANY_URL,
+            endpoint::STS_URL,
             inject::{
                 identity::{
                     BY_WAY_OF, CHAIN_NOTE, DEAD_END, POD_IDENTITY, POD_IDENTITY_WHO, REGIONS, ROLE, STS_NOTE,
@@ -15,7 +20,7 @@ use crate::{
                 keys::{self, Keys},
             },
         },
-        recovery::{Recovered, Served},
+        recovery::{Recovered, Served, Wiring},
     },
 };
 
@@ -59,9 +64,17 @@ pub fn from(keys: &Keys, served: &Served<'_>) -> Option<Recovered> {
     Some(Recovered::with(section, annotations.map(|(key, value)| (key, value.unwrap_or_default()))))
 }
 
-pub fn wired(keys: &Keys, container: &UserContainer<'_>) -> Option<Recovered> {
-    let role = container.literal(ROLE)?.parse::<RoleArn>().ok().filter(RoleArn::is_aws)?;
+pub fn wired(keys: &Keys, container: &UserContainer<'_>) -> Option<Wiring> {
     container.literal(TOKEN_FILE)?;
-    let annotations = [(&keys.role, &*role), (&keys::MODE, "file")];
-    Some(Recovered::with(json!({}), annotations))
+    match container.literal(ROLE)?.parse::<RoleArn>() {
+        Ok(role) => role
+            .is_aws()
+            .then(|| Ok(Recovered::with(json!({}), [(&keys.role, &*role), (&keys::MODE, "file")]))),
+        // A store may take other names.
+        Err(_) if container.sets_any(&[STS_URL, ANY_URL]) || container.has_env_from => None,
+        Err(_) => {
+            let text = format!("sets {ROLE} to a text that is not a role's ARN, so STS refuses every SDK");
+            Some(Err(Concern::fault("variable", text, Remedy::None)))
+        }
+    }
 }

@@ -134,6 +134,23 @@ pub fn quota(gcp: &GcpIdentity, container: &UserContainer<'_>) -> Option<Concern
     container.doubtful("project", QUOTA, effect).filter(|_| impersonates)
 }
 
+/// Why no library can read the container's credential file.
+pub fn unreadable(container: &UserContainer<'_>) -> Option<&'static str> {
+    let path = container.literal(CREDENTIALS)?;
+    Some(match file_of(container) {
+        None if matches!(container.file(path), FileContent::Absent)
+            && container.holders(path).next().is_some() =>
+        {
+            "which its volume lacks"
+        }
+        Some(Value::Null) => "which is not JSON",
+        Some(file) if file["type"] == "external_account" && !file["audience"].is_string() => {
+            "which has no audience"
+        }
+        _ => return None,
+    })
+}
+
 /// For a container that brings a credential file of its own beside a token.
 pub fn own_file(
     gcp: &GcpIdentity,
@@ -144,8 +161,8 @@ pub fn own_file(
     let sets = format!("sets {CREDENTIALS} to {}", quoted(path));
     let fault =
         |why: &str| Some(vec![Concern::variable("static-key", CREDENTIALS, format!("{sets}, {why}"))]);
-    if matches!(container.file(path), FileContent::Absent) && container.holders(path).next().is_some() {
-        return fault("which its volume lacks");
+    if let Some(why) = unreadable(container) {
+        return fault(why);
     }
     let file = file_of(container)?;
     if file["type"] != "external_account" {

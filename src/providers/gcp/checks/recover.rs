@@ -2,19 +2,24 @@
 
 use serde_json::json;
 
-use super::concerns::{file_of, fleet_of, impersonated};
+use super::concerns::{file_of, fleet_of, impersonated, unreadable};
 use crate::{
-    decision::{container::UserContainer, plan::Volumes},
+    decision::{
+        container::UserContainer,
+        finding::{Concern, Remedy},
+        plan::Volumes,
+        values::quoted,
+    },
     providers::{
         gcp::{
             inject::{
-                identity::{FEDERATION_NOTE, PROJECT},
+                identity::{CREDENTIALS, FEDERATION_NOTE, PROJECT},
                 keys::{self, Keys},
             },
             settings::Email,
             signin::metadata,
         },
-        recovery::{Recovered, Served},
+        recovery::{Recovered, Served, Wiring},
     },
 };
 
@@ -64,7 +69,12 @@ pub fn from(keys: &Keys, served: &Served<'_>) -> Option<Recovered> {
     Some(seen.recovered(keys))
 }
 
-pub fn wired(keys: &Keys, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Recovered> {
+pub fn wired(keys: &Keys, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
+    let has_token = container.mounts.iter().any(|mount| volumes.has_token(&mount.name));
+    if let Some(why) = unreadable(container).filter(|_| has_token) {
+        let text = format!("sets {CREDENTIALS} to {}, {why}", quoted(container.literal(CREDENTIALS)?));
+        return Some(Err(Concern::fault("own-file", text, Remedy::None)));
+    }
     let file = file_of(container)?;
     if file["token_url"].as_str().is_some_and(|url| !url.starts_with("https://sts.googleapis.com/")) {
         return None;
@@ -77,5 +87,5 @@ pub fn wired(keys: &Keys, container: &UserContainer<'_>, volumes: &Volumes<'_>) 
         project: None,
         mode: "file",
     };
-    Some(seen.recovered(keys))
+    Some(Ok(seen.recovered(keys)))
 }
