@@ -40,6 +40,7 @@ use crate::{
     trust::{RuleFormat, Trust},
 };
 
+/// A relay can sign in with the providers that stand before `relays`.
 pub const BUILT_IN: &[Definition] =
     &[aws::DEFINITION, gcp::DEFINITION, azure::DEFINITION, declared::DEFINITION, relays::DEFINITION];
 

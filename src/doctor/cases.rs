@@ -47,6 +47,8 @@ pub struct Case<'s> {
     pub decision: Decision,
     /// Not looked for in a whole cluster, where no Secret or ConfigMap is read.
     pub wired: Vec<Wired>,
+    /// About the wiring that leads to no identity at all.
+    pub miswired: Vec<Finding>,
     pub containers: Containers<'s>,
 }
 
@@ -62,14 +64,12 @@ impl<'s> Case<'s> {
         let context = snapshot.inventory.survey.context(&owner.namespace, pod.spec.account_name());
         let target = if state.is_some() { Target::Cluster { seed: 0 } } else { Target::Manifest };
         let decision = decision::assess(context, &pod, target);
-        let (wired, containers) = Default::default();
-        let mut case = Self { snapshot, pod, owner, state, decision, wired, containers };
+        let (wired, miswired, containers) = Default::default();
+        let mut case = Self { snapshot, pod, owner, state, decision, wired, miswired, containers };
         if case.served().is_some() {
             let json = json.filter(|_| snapshot.scope != Scope::Cluster);
-            let (wired, broken) = json.map(|json| wired::find(&case, json)).unwrap_or_default();
-            case.wired = wired;
+            (case.wired, case.miswired) = json.map(|json| wired::find(&case, json)).unwrap_or_default();
             case.containers = containers::examine(&case, json);
-            case.containers.findings.extend(broken);
         }
         case
     }

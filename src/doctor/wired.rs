@@ -29,7 +29,7 @@ impl Wired {
     }
 }
 
-/// `json` is the pod. The findings are about the wiring that leads to no identity.
+/// `json` is the pod.
 pub fn find(case @ Case { snapshot, owner, .. }: &Case<'_>, json: &Value) -> (Vec<Wired>, Vec<Finding>) {
     let (config, environment) = (snapshot.config(), Environment::new(snapshot, &owner.namespace, json));
     let (volumes, mut written) = case.written();

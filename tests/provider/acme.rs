@@ -22,12 +22,14 @@ use podvisa::{
         checks::{Checks, KeySource, TokenService},
         definition::{Conflict, Providers, Section, Surroundings},
         downcast,
+        relaying::{self, DatabaseAccount, Protocol, Relaying, SidecarLogin},
     },
     signin::{
         Attempt, Context, Login, SignIn, SignedIn, TokenSource,
         cached::Cached,
         container::{Answer, ContainerEnv},
         exchange::{Cause, Error, Service, Token},
+        relay::{Credential, Route, Signer},
         sidecar::{self, Shared},
     },
     trust::{
@@ -39,6 +41,7 @@ use podvisa::{
     },
 };
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 static TEAM: Key = Key::fixed_main("acme.example.com/team");
 const VARIABLES: [&str; 2] = ["ACME_TEAM", "ACME_TOKEN_FILE"];
@@ -47,19 +50,26 @@ const URL_FLAG: &str = "acme-url";
 const SIDECAR_FLAGS: [&str; 3] = [URL_FLAG, "acme-team", "acme-token-file"];
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Settings {}
+struct Settings {
+    /// For its relays.
+    url: String,
+}
 
 #[derive(Debug)]
-struct Acme(Names);
+struct Acme {
+    names: Names,
+    url: String,
+}
 
 #[derive(Debug)]
-struct Team(DnsLabel);
+struct Team(DnsLabel, String);
 
 const DEFINITION: Definition = Definition {
     endpoint_flags: &[(URL_FLAG, "The address of Acme")],
     flags: &[("metadata", |metadata| metadata.args(SIDECAR_FLAGS.map(|flag| Arg::new(flag).long(flag))))],
     sidecar_routes,
     whoami,
+    relay_signer: |relay, context| Ok(Arc::new(TeamSigner(Cached::new(relay.login()?, context)))),
     ..Definition::of::<Settings>()
 };
 
@@ -89,25 +99,26 @@ fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {
 impl Section for Settings {
     const NAME: &'static str = "acme";
 
-    fn build(_: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
-        Ok(vec![Arc::new(Acme(Names {
+    fn build(section: Option<Self>, _: Surroundings<'_>) -> Result<Providers, Conflict> {
+        let names = Names {
             provider: "acme".into(),
             title: "an Acme".into(),
             keys: vec![TEAM.clone()],
             variable_prefixes: &["ACME_"],
             identifying: VARIABLES.map(Into::into).into(),
             ..Names::default()
-        }))])
+        };
+        Ok(vec![Arc::new(Acme { names, url: section.map(|it| it.url).unwrap_or_default() })])
     }
 }
 
 impl Injector for Acme {
     fn names(&self) -> &Names {
-        &self.0
+        &self.names
     }
 
     fn resolve(&self, sources: &Sources<'_>, _: &Pod<'_>) -> Resolved {
-        Ok(sources.identity(&TEAM)?.map(|team| Box::new(Team(team)) as _))
+        Ok(sources.identity(&TEAM)?.map(|team| Box::new(Team(team, self.url.clone())) as _))
     }
 
     fn guard(&self) -> Option<Rule> {
@@ -125,6 +136,14 @@ impl Injector for Acme {
 impl Provider for Acme {
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         downcast::<Team>(identity)
+    }
+
+    fn relay_scope(&self, _: Protocol, _: Option<&str>) -> Option<Result<String, &'static str>> {
+        Some(Ok(String::new()))
+    }
+
+    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
+        relaying::downcast::<Team>(identity)
     }
 }
 
@@ -159,6 +178,7 @@ impl Identity for Team {
 }
 
 /// The one description of a sign-in, for `doctor`, `whoami` and the sidecar.
+#[derive(serde::Serialize, serde::Deserialize)]
 struct TeamLogin {
     url: String,
     team: String,
@@ -199,6 +219,28 @@ impl SignIn for Team {
 
     fn permissions(&self) -> String {
         command(["acme", "show", &self.0])
+    }
+}
+
+impl Relaying for Team {
+    fn login(&self, _: &Route, _: &Sources<'_>) -> Result<SidecarLogin, String> {
+        Ok(SidecarLogin::new(DEFINITION.section, TeamLogin { url: self.1.clone(), team: self.who() }, None))
+    }
+
+    fn database_steps(&self, account: &DatabaseAccount<'_>, _: &Member<'_>) -> Vec<Step> {
+        vec![Step::new("Make the user", account.psql("", &account.create_user()))]
+    }
+}
+
+struct TeamSigner(Cached<TeamLogin>);
+
+impl Signer for TeamSigner {
+    fn credential(&self) -> BoxFuture<'_, Result<Credential, Error>> {
+        async { Ok(Credential::new(self.0.get(()).await?.secret, &self.0.login().team)) }.boxed()
+    }
+
+    fn discard(&self, got: Instant) -> BoxFuture<'_, bool> {
+        self.0.discard(&(), got).map(|()| true).boxed()
     }
 }
 
@@ -261,5 +303,5 @@ impl Checks for Team {
 }
 
 fn main() -> ExitCode {
-    podvisa::commands::main(&[BUILT_IN, &[DEFINITION]].concat())
+    podvisa::commands::main(&[&[DEFINITION], BUILT_IN].concat())
 }

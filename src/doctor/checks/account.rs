@@ -128,6 +128,8 @@ fn asks(named @ NamedCase { case, offered, .. }: &NamedCase<'_>, entry: Entry<'_
         entry.fault(format!("it opts out with the label {SKIP_LABEL}"), fix);
     } else if let Some((label, message)) = opting_out(context.rules, offered, pod).filter(|_| exists) {
         entry.fault(message, Fix::Edit(case, Edit::RemoveLabel(label)));
+    } else if exists && !case.miswired.is_empty() {
+        // Step 3 says what is wrong with the identity that it brings itself.
     } else if let Some((container, variable)) = wired::own_token(case) {
         entry.needed().not_run(format!(
             "ServiceAccount {name} asks podvisa for nothing, and container {container} brings its own {variable} and token, which doctor does not judge"

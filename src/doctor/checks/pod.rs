@@ -140,7 +140,7 @@ pub fn verifier(case: &Case<'_>, report: &mut Report) {
 }
 
 pub fn containers(case: &Case<'_>, report: &mut Report) {
-    for finding in &case.containers.findings {
+    for finding in case.containers.findings.iter().chain(&case.miswired) {
         let finding::Kind::Container { name: container, check, severity, remedy } = &finding.kind else {
             continue;
         };
