@@ -3,11 +3,32 @@
 pub mod tasks;
 pub mod tls;
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, header::CONTENT_TYPE};
 use prometheus::IntGauge;
+use tokio::net::{TcpListener, TcpStream};
+
+/// The next connection. It outlasts failures, as when the process has run out of files.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let _ = stream.set_nodelay(true);
+                return (stream, peer);
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
 
 pub fn json(body: impl Into<axum::body::Body>) -> Response {
     ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], body.into()).into_response()

@@ -1,13 +1,19 @@
 //! Room for bytes on their way. A connection holds it only while it has some, so an idle one costs none.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self},
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, Join, ReadBuf},
+    net::{
+        TcpStream,
+        tcp::{OwnedReadHalf, OwnedWriteHalf},
+    },
+};
 use tokio_util::io::poll_read_buf;
 
 const LARGE: usize = 128 * 1024;
@@ -74,18 +80,19 @@ impl Drop for Buffer {
 }
 
 /// A socket for rustls, which by itself makes a system call for every 4 KiB that it reads.
-pub struct ReadAhead<S> {
-    socket: S,
+pub type BufferedSocket = Join<ReadAhead, OwnedWriteHalf>;
+
+pub struct ReadAhead {
+    socket: OwnedReadHalf,
     held: Option<Buffer>,
 }
 
-impl<S> ReadAhead<S> {
-    pub fn new(socket: S) -> Self {
-        Self { socket, held: None }
-    }
+pub fn buffered(socket: TcpStream) -> BufferedSocket {
+    let (socket, writer) = socket.into_split();
+    tokio::io::join(ReadAhead { socket, held: None }, writer)
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
+impl AsyncRead for ReadAhead {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -106,31 +113,5 @@ impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
             self.held = Some(buffer);
         }
         Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for ReadAhead<S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.socket.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

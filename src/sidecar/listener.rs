@@ -8,9 +8,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
-    time::sleep,
 };
 use tokio_util::task::TaskTracker;
+
+use crate::net;
 
 /// For the connections that are being told that there is no room. Further ones wait in the kernel.
 const SPARE_PLACES: usize = 64;
@@ -27,19 +28,11 @@ pub trait Protocol: Send + Sync + 'static {
 pub async fn run<P: Protocol>(listener: TcpListener, relay: Arc<P>, connections: TaskTracker) {
     let [places, all] = [0, SPARE_PLACES].map(|more| Arc::new(Semaphore::new(P::MOST_CONNECTIONS + more)));
     while let Ok(any_place) = all.clone().acquire_owned().await {
-        match listener.accept().await {
-            Ok((client, _)) => {
-                let _ = client.set_nodelay(true);
-                let (place, relay) = (places.clone().try_acquire_owned().ok(), relay.clone());
-                connections.spawn(async move {
-                    relay.serve(client, place.is_some()).await;
-                    drop((place, any_place));
-                });
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
+        let (client, _) = net::accept(&listener).await;
+        let (place, relay) = (places.clone().try_acquire_owned().ok(), relay.clone());
+        connections.spawn(async move {
+            relay.serve(client, place.is_some()).await;
+            drop((place, any_place));
+        });
     }
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     decision::sidecar::LOOPBACK,
     net::tls::provider,
-    sidecar::{buffer::ReadAhead, pump::Stream},
+    sidecar::{buffer::buffered, pump::Stream},
 };
 
 /// The first byte from a client that starts TLS without asking, as libpq 17 can.
@@ -54,7 +54,7 @@ pub async fn greet(
         }
         socket.write_all(b"S").await?;
     }
-    let mut client = tls.accept(ReadAhead::new(socket)).await?;
+    let mut client = tls.accept(buffered(socket)).await?;
     client.get_mut().1.set_buffer_limit(Some(TLS_BUFFER));
     let opening = read(&mut client).await?;
     Ok((Box::new(client), opening))

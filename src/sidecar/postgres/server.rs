@@ -20,11 +20,14 @@ use super::{
 };
 use crate::{
     net::tls::provider,
-    sidecar::{buffer::ReadAhead, listener::KEEPALIVE},
+    sidecar::{
+        buffer::{BufferedSocket, buffered},
+        listener::KEEPALIVE,
+    },
     signin::relay::Database,
 };
 
-pub type Connection = TlsStream<ReadAhead<TcpStream>>;
+pub type Connection = TlsStream<BufferedSocket>;
 
 /// Each goes on from "the database at ADDRESS".
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +75,7 @@ impl Server {
         if socket.read_u8().await? != b'S' {
             return Err(Error::NoTls);
         }
-        let connecting = self.tls.connect(self.name.clone(), ReadAhead::new(socket));
+        let connecting = self.tls.connect(self.name.clone(), buffered(socket));
         let mut connection = connecting.await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Error::Unverified(error),
             _ => Error::Unreachable(error),

@@ -2,16 +2,12 @@
 
 use std::{
     collections::HashMap,
-    io::{self, IoSlice},
     net::IpAddr,
-    pin::Pin,
     sync::{Arc, Weak},
-    task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::sync::CancellationToken;
 
 /// For a request's head, and again for its body.
@@ -39,6 +35,13 @@ pub struct Connection {
 impl Connection {
     pub fn set(&self, activity: Activity) {
         *self.activity.lock() = (activity, Instant::now());
+    }
+
+    /// Notes when a request starts to arrive. hyper has one timeout for that and for idling.
+    pub fn note_read(&self) {
+        if self.activity.lock().0 == Activity::Idle {
+            self.set(Activity::SendingHead);
+        }
     }
 }
 
@@ -88,48 +91,5 @@ impl Connections {
             (since.elapsed() > allowed).then(|| connection.closed.cancel()).map(|()| activity)
         });
         overdue.filter(|activity| *activity != Activity::Idle).count()
-    }
-}
-
-/// Notes when a request starts to arrive. hyper has one timeout for that and for idling.
-pub struct Observed<S>(pub S, pub Arc<Connection>);
-
-impl<S: AsyncRead + Unpin> AsyncRead for Observed<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.0).poll_read(cx, buf);
-        if polled.is_ready() && self.1.activity.lock().0 == Activity::Idle {
-            self.1.set(Activity::SendingHead);
-        }
-        polled
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Observed<S> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

@@ -18,14 +18,16 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    time::{interval, sleep, timeout},
+    time::{interval, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::InspectReader;
 
 use super::{
-    connections::{Activity, Connection, Connections, Observed, Peer},
+    connections::{Activity, Connection, Connections, Peer},
     shutdown::Shutdown,
 };
+use crate::net;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -70,8 +72,8 @@ impl Server {
         let (mut connections, graceful) = (Connections::default(), GracefulShutdown::new());
         let (mut tick, mut last_accepted) = (interval(Duration::from_millis(250)), Instant::now());
         while !self.shutdown.is_withdrawn(last_accepted) {
-            let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
+            let (stream, peer) = tokio::select! {
+                accepted = net::accept(&listener) => accepted,
                 _ = tick.tick() => {
                     (0..connections.sweep()).for_each(|_| (self.on_reject)("too_slow"));
                     // The API server chooses a replica only when it dials, and keeps up to 25 idle connections.
@@ -81,25 +83,17 @@ impl Server {
                     continue;
                 }
             };
-            match accepted {
-                Ok((stream, peer)) => {
-                    last_accepted = Instant::now();
-                    let (connection, made_room) = connections.admit(peer.ip(), self.most_connections);
-                    if made_room {
-                        (self.on_reject)("connections");
-                    }
-                    let closed = connection.closed.clone();
-                    tokio::spawn(closed.run_until_cancelled_owned(self.clone().greet(
-                        stream,
-                        connection,
-                        graceful.watcher(),
-                    )));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
+            last_accepted = Instant::now();
+            let (connection, made_room) = connections.admit(peer.ip(), self.most_connections);
+            if made_room {
+                (self.on_reject)("connections");
             }
+            let closed = connection.closed.clone();
+            tokio::spawn(closed.run_until_cancelled_owned(self.clone().greet(
+                stream,
+                connection,
+                graceful.watcher(),
+            )));
         }
         drop(listener);
         if timeout(DRAIN_TIME, graceful.shutdown()).await.is_err() {
@@ -108,7 +102,6 @@ impl Server {
     }
 
     async fn greet(self, stream: TcpStream, connection: Arc<Connection>, watcher: Watcher) {
-        let _ = stream.set_nodelay(true);
         match self.tls.clone() {
             // Boxed, or every plain connection would carry room for a TLS session.
             Some(tls) => Box::pin(self.shake_hands(tls, stream, connection, watcher)).await,
@@ -138,7 +131,8 @@ impl Server {
         connection: Arc<Connection>,
         watcher: Watcher,
     ) {
-        let stream = TokioIo::new(Observed(stream, connection.clone()));
+        let observer = connection.clone();
+        let stream = TokioIo::new(InspectReader::new(stream, move |_| observer.note_read()));
         let router = TowerToHyperService::new(self.router);
         let service = service_fn(move |mut request: http::Request<_>| {
             request.extensions_mut().insert(Peer(connection.peer));
