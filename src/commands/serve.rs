@@ -196,10 +196,11 @@ pub async fn run(mut args: Args, reader: Reader) -> anyhow::Result<()> {
     };
     let unready = {
         let (shutdown, fault) = (shutdown.clone(), fault.clone());
-        move || shutdown.has_begun().then_some("shutting down").or_else(&fault).map(String::from)
+        move || shutdown.has_begun().then_some("shutting down").or_else(&fault)
     };
     let plain = listener::bind(args.bind, args.metrics_port).await?;
-    tasks.spawn("serve probes", Server::plain(probes::router(metrics.clone(), unready), 64).run(plain));
+    let measured = metrics.clone();
+    tasks.spawn("serve probes", probes::serve(plain, move || measured.render(), unready));
 
     if runs_ca {
         let own_ca = OwnCa {
@@ -227,19 +228,17 @@ pub async fn run(mut args: Args, reader: Reader) -> anyhow::Result<()> {
         router: admission::router(cluster, keeper),
         tls: Some(acceptor),
         most_connections: MOST_CONNECTIONS,
-        shutdown: shutdown.clone(),
+        shutdown,
         is_unready: Arc::new(move || fault().is_some()),
         on_reject: Arc::new(move |reason: &str| metrics.reject(reason)),
     };
     // A task that stops ends the process, but only after it has drained as it does for a signal.
     let until_stopped = async {
         let supervised = tasks.supervise(writers.supervise(stop)).await.flatten();
-        tracing::info!("stopping; still serving until the endpoint is withdrawn");
-        shutdown.begin();
         drop(writers);
         supervised
     };
-    Ok(tokio::join!(server.run(socket), until_stopped).1?)
+    Ok(server.run_until(socket, until_stopped).await?)
 }
 
 /// Waits until a review can be answered rightly, and starts the work beside reviews.

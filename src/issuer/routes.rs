@@ -1,4 +1,4 @@
-//! The issuer's two documents, and its probes.
+//! The issuer's two documents, and its metrics.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use prometheus::{IntGauge, Registry, TextEncoder};
 use super::publisher::Publisher;
 use crate::k8s::issuer::{DISCOVERY_PATH, KEYS_PATH};
 
-const NOT_READY: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "the keys are not known yet\n");
+pub const NOT_READY: &str = "the keys are not known yet\n";
 
 /// Serves under the issuer's path, and at the root too, for a proxy that strips the path.
 pub fn documents(publisher: Arc<Publisher>) -> Router {
@@ -36,7 +36,7 @@ async fn document(State(publisher): State<Arc<Publisher>>, uri: Uri) -> Response
     let (content_type, caching, body) = if !is(DISCOVERY_PATH) && !is(KEYS_PATH) {
         return (StatusCode::NOT_FOUND, uncached).into_response();
     } else if !publisher.is_ready() {
-        return (uncached, NOT_READY).into_response();
+        return (StatusCode::SERVICE_UNAVAILABLE, uncached, NOT_READY).into_response();
     } else if is(KEYS_PATH) {
         // A cache that verifiers share would answer their refetch with the keys that they already have.
         ("application/jwk-set+json", "private, max-age=60", serde_json::json!(publisher.fresh_keys().await))
@@ -46,23 +46,7 @@ async fn document(State(publisher): State<Arc<Publisher>>, uri: Uri) -> Response
     ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, caching)], body.to_string()).into_response()
 }
 
-/// Readiness does not depend on the API server: the keys are needed most steadily when it is down.
-pub fn probes(publisher: Arc<Publisher>) -> Router {
-    let ready =
-        async |State(publisher): State<Arc<Publisher>>| publisher.is_ready().then_some("ok").ok_or(NOT_READY);
-    let measure = async |State(publisher): State<Arc<Publisher>>| {
-        let text =
-            metrics(&publisher).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
-        text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
-    };
-    Router::new()
-        .route("/healthz", get("ok"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(measure))
-        .with_state(publisher)
-}
-
-fn metrics(publisher: &Publisher) -> prometheus::Result<String> {
+pub fn metrics(publisher: &Publisher) -> prometheus::Result<String> {
     let registry = Registry::new();
     for (name, help, value) in [
         ("podvisa_issuer_keys", "Keys that are published", publisher.known_keys().keys.len() as i64),

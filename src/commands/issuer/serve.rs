@@ -21,6 +21,7 @@ use crate::{
         metrics::Metrics,
         server::{
             listener::{self, Server},
+            probes,
             shutdown::{Shutdown, stop_signal},
         },
     },
@@ -116,22 +117,15 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
 
     let socket = listener::bind(args.bind, args.port).await?;
     let plain = listener::bind(args.bind, args.metrics_port).await?;
-    tasks.spawn("serve probes", Server::plain(routes::probes(publisher.clone()), 64).run(plain));
+    let (measured, probed) = (publisher.clone(), publisher.clone());
+    // Readiness does not depend on the API server: the keys are needed most steadily when it is down.
+    let unready = move || (!probed.is_ready()).then_some(routes::NOT_READY);
+    tasks.spawn("serve probes", probes::serve(plain, move || routes::metrics(&measured), unready));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), address = %socket.local_addr()?, "listening");
 
     let shutdown = Shutdown::after(args.shutdown_delay.duration());
-    let server = Server {
-        tls,
-        shutdown: shutdown.clone(),
-        ..Server::plain(routes::documents(publisher), MOST_CONNECTIONS)
-    };
-    let until_stopped = async {
-        let supervised = tasks.supervise(stop).await;
-        tracing::info!("stopping; still serving until the endpoint is withdrawn");
-        shutdown.begin();
-        supervised
-    };
-    Ok(tokio::join!(server.run(socket), until_stopped).1?)
+    let server = Server { tls, shutdown, ..Server::plain(routes::documents(publisher), MOST_CONNECTIONS) };
+    Ok(server.run_until(socket, tasks.supervise(stop)).await?)
 }
 
 fn restore(publisher: &Publisher, path: &Path) -> anyhow::Result<()> {

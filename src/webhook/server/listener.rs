@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use axum::Router;
-use futures::TryFutureExt;
+use futures::{FutureExt, TryFutureExt};
 use hyper::service::{Service, service_fn};
 use hyper_util::{
     rt::TokioIo,
@@ -66,6 +66,16 @@ impl Server {
             is_unready: Arc::new(|| false),
             on_reject: Arc::new(|_| ()),
         }
+    }
+
+    /// Serves until `stop` has ended and the connections have drained, and returns what `stop` gave.
+    pub async fn run_until<T>(self, listener: TcpListener, stop: impl Future<Output = T>) -> T {
+        let shutdown = self.shutdown.clone();
+        let stop = stop.inspect(|_| {
+            tracing::info!("stopping; still serving until the endpoint is withdrawn");
+            shutdown.begin();
+        });
+        tokio::join!(self.run(listener), stop).1
     }
 
     pub async fn run(self, listener: TcpListener) {
