@@ -30,17 +30,20 @@ pub struct Metrics {
     pub repair_paused: IntGaugeVec,
 }
 
+fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            collector: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            let collector = collector?;
-            registry.register(Box::new(collector.clone()))?;
-            Ok(collector)
-        }
+        let counter = |name: &str, help: &str| add(&registry, IntCounter::new(name, help));
+        let gauge = |name: &str, help: &str| add(&registry, IntGauge::new(name, help));
         // A series that starts at zero lets `increase()` see its first step.
         let counters = |name, help, label, values: &[&str]| {
             let counters = add(&registry, IntCounterVec::new(Opts::new(name, help), &[label]))?;
@@ -68,12 +71,9 @@ impl Metrics {
         Ok(Self {
             review_seconds: add(&registry, Histogram::with_opts(latency.buckets(BUCKETS.into())))?,
             reviews,
-            lookup_failures: add(
-                &registry,
-                IntCounter::new(
-                    "podvisa_lookup_failures_total",
-                    "Reads from the API server that failed, and so gave no verdict.",
-                ),
+            lookup_failures: counter(
+                "podvisa_lookup_failures_total",
+                "Reads from the API server that failed, and so gave no verdict.",
             )?,
             rejected_requests: counters(
                 "podvisa_rejected_requests_total",
@@ -86,19 +86,13 @@ impl Metrics {
                 "1 while a watch is known to be up to date.",
                 "resource",
             )?,
-            certificate_expiry: add(
-                &registry,
-                IntGauge::new(
-                    "podvisa_certificate_expiry_timestamp_seconds",
-                    "When the serving certificate expires.",
-                ),
+            certificate_expiry: gauge(
+                "podvisa_certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires.",
             )?,
-            certificate_failures: add(
-                &registry,
-                IntCounter::new(
-                    "podvisa_certificate_failures_total",
-                    "Failed attempts to load, renew or publish a certificate.",
-                ),
+            certificate_failures: counter(
+                "podvisa_certificate_failures_total",
+                "Failed attempts to load, renew or publish a certificate.",
             )?,
             config_map_writes: counters(
                 "podvisa_config_map_writes_total",
@@ -106,10 +100,7 @@ impl Metrics {
                 "result",
                 &["ok", "failed"],
             )?,
-            config_loaded: add(
-                &registry,
-                IntGauge::new("podvisa_config_loaded", "1 while the replica runs the present config."),
-            )?,
+            config_loaded: gauge("podvisa_config_loaded", "1 while the replica runs the present config.")?,
             guard_fault: gauges(
                 "podvisa_guard_fault",
                 "1 while the guard is missing, unbound or outdated.",
@@ -125,17 +116,11 @@ impl Metrics {
                 "Running workloads whose next pod would get a warning or a refusal.",
                 "severity",
             )?,
-            would_refuse: add(
-                &registry,
-                IntCounter::new(
-                    "podvisa_would_refuse_total",
-                    "Pods that were admitted only because of warnOnly.",
-                ),
+            would_refuse: counter(
+                "podvisa_would_refuse_total",
+                "Pods that were admitted only because of warnOnly.",
             )?,
-            evictions: add(
-                &registry,
-                IntCounter::new("podvisa_evictions_total", "Pods evicted to repair drift."),
-            )?,
+            evictions: counter("podvisa_evictions_total", "Pods evicted to repair drift.")?,
             repair_paused: gauges(
                 "podvisa_repair_paused",
                 "1 while repair waits for a workload to recover.",
