@@ -138,16 +138,17 @@ fn rules(providers: &[Arc<dyn Provider>], bindings: Vec<Binding>, sidecar: sidec
 impl Reader {
     pub fn parse(&self, text: &str) -> Result<Config, Error> {
         yaml::check_config_size(text)?;
+        let fault = |path: &[&str], why: &str| Err(Error::at(text, path, why.into()));
         let known: Vec<_> =
             self.definitions.iter().map(|definition| definition.section).chain(Shared::KEYS).collect();
         let keys = yaml::read::<Option<BTreeMap<String, IgnoredAny>>>(text)?.unwrap_or_default();
         if let Some(key) = keys.keys().find(|key| CHART_VALUES.contains(&key.as_str())) {
             let why = "is one of the chart's values. podvisa's config is only what they have under config, \
                        which `yq .config FILE` prints";
-            return Err(Error::at(text, std::slice::from_ref(key), why.into()));
+            return fault(&[key], why);
         }
         if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
-            return Err(Error::at(text, std::slice::from_ref(key), Error::about_unknown_key(key, &known)));
+            return fault(&[key], &Error::about_unknown_key(key, &known));
         }
         let Shared {
             lookup,
@@ -163,15 +164,13 @@ impl Reader {
         if allow.is_none() && keys.contains_key("allow") {
             let why =
                 "has no value. Write [] to allow only what bindings give, or remove the key to allow all";
-            return Err(Error::at(text, &["allow".into()], why.into()));
+            return fault(&["allow"], why);
         }
         if let Some((at, why)) = namespace_selector.fault() {
-            let path = ["namespaceSelector", "matchExpressions", &at.to_string()].map(Into::into);
-            return Err(Error::at(text, &path, why.into()));
+            return fault(&["namespaceSelector", "matchExpressions", &at.to_string()], why);
         }
         if !sidecar.resources.is_valid() {
-            let path = ["sidecar".into(), "resources".into()];
-            return Err(Error::at(text, &path, "has a request above its limit".into()));
+            return fault(&["sidecar", "resources"], "has a request above its limit");
         }
         let mut providers: Vec<Arc<dyn Provider>> = Vec::new();
         for definition in &self.definitions {
@@ -179,12 +178,8 @@ impl Reader {
                 (definition.read)(text, Surroundings { flags: self.flags.as_ref(), earlier: &providers })?
             {
                 if providers.iter().any(|other| other.name() == provider.name()) {
-                    let path = [definition.section.into(), provider.name().into()];
-                    return Err(Error::at(
-                        text,
-                        &path,
-                        "podvisa uses this name itself; choose another".into(),
-                    ));
+                    let why = "podvisa uses this name itself; choose another";
+                    return fault(&[definition.section, provider.name()], why);
                 }
                 providers.push(provider);
             }
@@ -195,17 +190,14 @@ impl Reader {
         }
         for (at, entry) in allow.iter().flatten().enumerate() {
             if let Some((provider, why)) = entry.unknown_provider(&config.rules) {
-                let path = ["allow", &at.to_string(), "identities", provider].map(Into::into);
-                return Err(Error::at(text, &path, why));
+                return fault(&["allow", &at.to_string(), "identities", provider], &why);
             }
         }
         config.rules.allow = allow;
         config.rules.namespace_selector = namespace_selector;
         config.rules.warn_only = warn_only.try_into().ok();
-        match config.fault_in_bindings() {
-            Some((path, why)) => Err(Error::at(text, &[vec!["bindings".into()], path].concat(), why)),
-            None => Ok(config),
-        }
+        config.check_bindings(text)?;
+        Ok(config)
     }
 }
 
@@ -261,29 +253,24 @@ impl Config {
         Ok(all)
     }
 
-    /// The path below `bindings` of what cannot work, and why.
-    fn fault_in_bindings(&self) -> Option<(Vec<String>, String)> {
-        let bindings = &self.rules.bindings;
+    /// Fails for bindings that cannot work. `text` is the config's.
+    fn check_bindings(&self, text: &str) -> Result<(), Error> {
+        let (bindings, fault) = (&self.rules.bindings, |why| Err(Error::at(text, &["bindings"], why)));
         if bindings.len() > MOST_BINDINGS {
-            return Some((
-                Vec::new(),
-                format!("there are {}, and podvisa takes up to {MOST_BINDINGS}", bindings.len()),
-            ));
+            return fault(format!("there are {}, and podvisa takes up to {MOST_BINDINGS}", bindings.len()));
         }
-        let in_one = bindings.iter().enumerate().find_map(|(at, binding)| {
+        for (at, binding) in bindings.iter().enumerate() {
             let for_validation = |provider: &Arc<dyn Provider>| {
                 provider.for_validation(&binding.namespaces).unwrap_or_else(|| provider.clone())
             };
             let providers: Vec<_> = self.providers.iter().map(for_validation).collect();
-            let (key, why) =
-                binding.fault(&rules(&providers, vec![binding.clone()], self.rules.sidecar.clone()))?;
-            Some((
-                [at.to_string(), "annotations".into()].into_iter().chain(key.map(Into::into)).collect(),
-                why,
-            ))
-        });
-        in_one.or_else(|| {
-            Some((Vec::new(), Policy::Accounts.spec(&self.rules, "", &Default::default()).err()?.to_string()))
-        })
+            let alone = rules(&providers, vec![binding.clone()], self.rules.sidecar.clone());
+            if let Some((key, why)) = binding.fault(&alone) {
+                let path = ["bindings", &at.to_string(), "annotations"];
+                return Err(Error::at(text, &[&path, key.as_slice()].concat(), why));
+            }
+        }
+        let guard = Policy::Accounts.spec(&self.rules, "", &Default::default());
+        guard.map(drop).or_else(|error| fault(error.to_string()))
     }
 }

@@ -48,11 +48,12 @@ impl Error {
     }
 
     /// For a fault that shows only once the whole file is read.
-    pub fn at(text: &str, path: &[String], message: String) -> Self {
+    pub fn at(text: &str, path: &[impl AsRef<str>], message: String) -> Self {
+        let path: Vec<_> = path.iter().map(AsRef::as_ref).collect();
         let stopped = serde_saphyr::with_deserializer_from_str_with_options(text, yaml::options(), |input| {
-            Seek(path).deserialize(input)
+            Seek(&path).deserialize(input)
         });
-        let part = |part: &String| {
+        let part = |part: &&str| {
             if part.parse::<usize>().is_ok() { format!("[{part}]") } else { format!(".{part}") }
         };
         let key: String = path.iter().map(part).collect();
@@ -61,7 +62,7 @@ impl Error {
 }
 
 /// Walks to a path and fails there, which makes the parser tell its position.
-struct Seek<'a>(&'a [String]);
+struct Seek<'a>(&'a [&'a str]);
 
 impl<'de> DeserializeSeed<'de> for Seek<'_> {
     type Value = ();
