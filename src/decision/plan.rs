@@ -124,12 +124,10 @@ impl Planner<'_> {
         let (spec, own_name) = (&self.pod.spec, config_map.own_name(self.sources.account.name));
         let in_volumes =
             spec.volumes.iter().flat_map(|volume| volume.config_maps()).map(|source| &*source.name);
-        let in_env = spec
-            .all_containers()
-            .flat_map(|c| c.env_from.iter())
-            .filter_map(|s| Some(&*s.config_map_ref.as_ref()?.name));
         // A pod from `podvisa inject` brings the same content with it.
-        if self.target == Target::Manifest || in_volumes.chain(in_env).any(|name| name == own_name) {
+        if self.target == Target::Manifest
+            || in_volumes.chain(spec.env_config_maps()).any(|name| name == own_name)
+        {
             config_map.name = own_name;
         }
         let name = config_map.name.clone();

@@ -260,6 +260,12 @@ impl<'a> Spec<'a> {
         self.init_containers.iter().chain(self.containers.iter())
     }
 
+    /// The ConfigMaps that its containers read by `envFrom`.
+    pub fn env_config_maps(&self) -> impl Iterator<Item = &str> {
+        let sources = self.all_containers().flat_map(|container| container.env_from.iter());
+        sources.filter_map(|source| Some(&*source.config_map_ref.as_ref()?.name))
+    }
+
     pub fn sysctls(&self) -> &[Variable<'a>] {
         self.security_context.as_ref().map_or(&[], |context| &context.sysctls)
     }

@@ -259,15 +259,9 @@ impl Keeper {
             .filter_map(|source| Some((ours(&source.name).filter(|name| self.holds_files(name))?, source)));
         let files = files
             .flat_map(|(name, source)| source.items.iter().map(move |item| (name, item.key.to_string())));
-        let env_from = pod
-            .spec
-            .all_containers()
-            .flat_map(|c| c.env_from.iter())
-            .filter_map(|s| ours(&s.config_map_ref.as_ref()?.name));
-        let defaults = env_from
-            .collect::<HashSet<_>>()
-            .into_iter()
-            .flat_map(|name| self.defaults(name).into_keys().map(move |key| (name, key)));
+        let env_from: HashSet<_> = pod.spec.env_config_maps().filter_map(ours).collect();
+        let defaults =
+            env_from.into_iter().flat_map(|name| self.defaults(name).into_keys().map(move |key| (name, key)));
         files.take(64).chain(defaults).collect()
     }
 
