@@ -79,6 +79,11 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+/// Whether a write failed because another replica wrote first.
+pub fn is_race(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &Error| error.is(409))
+}
+
 /// Turns "not found" into `None`.
 pub fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     result.map(Some).or_else(|error| if error.is(404) { Ok(None) } else { Err(error) })

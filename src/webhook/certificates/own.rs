@@ -89,10 +89,8 @@ impl OwnCa {
                 synced = outcome.is_ok().then(Instant::now);
             }
             // A lost race is routine: the next tick reads the winner's write.
-            let is_race =
-                |error: &anyhow::Error| error.downcast_ref::<api::Error>().is_some_and(|error| error.is(409));
             if let Some(error) =
-                self.renew(&mut state, &current).and(outcome).err().filter(|error| !is_race(error))
+                self.renew(&mut state, &current).and(outcome).err().filter(|error| !api::is_race(error))
             {
                 current.failures.inc();
                 if reported.is_none_or(|at| at.elapsed() > Duration::from_secs(30)) {

@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::{self as core, ObjectReference};
+use k8s_openapi::{
+    api::core::v1::{self as core, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -101,6 +104,14 @@ impl Controller {
         };
         let [api_version, kind, name, uid] = parts.map(Into::into);
         Self { api_version, kind, namespace: namespace.into(), name, uid }
+    }
+
+    /// The controller of an object that was read from the API server.
+    pub fn of_object(metadata: &ObjectMeta) -> Option<Self> {
+        let owner =
+            metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+        let OwnerReference { api_version, kind, name, uid, .. } = owner.clone();
+        Some(Self { api_version, kind, namespace: metadata.namespace.clone().unwrap_or_default(), name, uid })
     }
 
     pub fn reference(&self) -> ObjectReference {

@@ -105,10 +105,6 @@ fn roster_in(policy: &ValidatingAdmissionPolicy) -> Option<Roster> {
     Roster::read(variables.iter().map(|each| (&*each.name, &*each.expression))).ok()
 }
 
-fn is_race(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &api::Error| error.is(409))
-}
-
 pub struct Keeper {
     cluster: Arc<Cluster>,
     name: String,
@@ -162,7 +158,7 @@ impl Keeper {
             let (mut changed, mut failing) = (cluster.live.changed.subscribe(), false);
             loop {
                 let outcome = self.reconcile().await;
-                if let Some(error) = outcome.as_ref().err().filter(|error| !failing && !is_race(error)) {
+                if let Some(error) = outcome.as_ref().err().filter(|error| !failing && !api::is_race(error)) {
                     tracing::warn!(
                         error = format!("{error:#}"),
                         "cannot keep the guard up to date; retrying"
@@ -268,7 +264,7 @@ impl Keeper {
                 roster = stored.clone();
             }
             let is_ours = self.reconcile_one(policy, as_read, &loaded, &roster).await;
-            if is_ours.as_ref().is_err_and(is_race) {
+            if is_ours.as_ref().is_err_and(api::is_race) {
                 return is_ours.map(drop);
             }
             all_ours &= *is_ours.as_ref().unwrap_or(&false);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::{apps::v1::ReplicaSet, batch::v1::Job};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 
 use super::{drift::Controller, events};
@@ -93,13 +93,5 @@ where
     }
     let object =
         api::call(Api::<K>::namespaced(client.clone(), &of.namespace).get_metadata(&of.name)).await.ok()?;
-    let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true))?.clone();
-    let namespace = of.namespace.clone();
-    Some(Controller {
-        api_version: owner.api_version,
-        kind: owner.kind,
-        namespace,
-        name: owner.name,
-        uid: owner.uid,
-    })
+    Controller::of_object(&object.metadata)
 }

@@ -54,9 +54,7 @@ pub async fn run(tracker: Arc<Tracker>, mut lease: Lease) {
                 paused = step.check_awaited().await?;
                 step.evict_one().await
             };
-            let is_race =
-                |error: &anyhow::Error| error.downcast_ref().is_some_and(|error: &api::Error| error.is(409));
-            if let Some(error) = stepped.await.err().filter(|error| !is_race(error)) {
+            if let Some(error) = stepped.await.err().filter(|error| !api::is_race(error)) {
                 tracing::warn!(%error, "a step of repair failed");
             }
         }

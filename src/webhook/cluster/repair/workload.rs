@@ -7,7 +7,7 @@ use k8s_openapi::{
         apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
         core::v1::PodStatus,
     },
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, OwnerReference},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::{
     Api, Client,
@@ -44,10 +44,6 @@ struct Pod {
 fn opts_out(metadata: &ObjectMeta) -> bool {
     let value = metadata.annotations.as_ref().and_then(|all| all.get(REPAIR_ANNOTATION));
     value.is_some_and(|value| !value.trim().is_empty() && value.parse() != Ok(Switch(true)))
-}
-
-fn controller_of(metadata: &ObjectMeta) -> Option<&OwnerReference> {
-    metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
 /// Kinds that are not built in are read through their scale, which is all that podvisa may see of them.
@@ -89,9 +85,8 @@ pub async fn read(
 ) -> anyhow::Result<Option<Workload>> {
     let mut controller = controller.clone();
     let Some(mut object) = get(client, &controller).await? else { return Ok(None) };
-    if let Some(owner) = controller_of(&object.metadata).filter(|owner| owner.kind == "Deployment") {
-        let OwnerReference { api_version, kind, name, uid, .. } = owner.clone();
-        controller = Controller { api_version, kind, name, uid, ..controller };
+    if let Some(owner) = Controller::of_object(&object.metadata).filter(|owner| owner.kind == "Deployment") {
+        controller = owner;
         let Some(deployment) = get(client, &controller).await? else { return Ok(None) };
         object = deployment;
     }
@@ -100,7 +95,7 @@ pub async fn read(
         Some(selector) => Selector::try_from(selector)?.to_string(),
         None => status["selector"].as_str().unwrap_or_default().into(),
     };
-    let is_ours = |owner: &&OwnerReference| match &*controller.kind {
+    let is_ours = |owner: &Controller| match &*controller.kind {
         "Deployment" => owner.name.rsplit_once('-').is_some_and(|(stem, _)| stem == controller.name),
         _ => owner.uid == controller.uid,
     };
@@ -109,8 +104,9 @@ pub async fn read(
         (BTreeMap::new(), opts_out(&object.metadata) || opts_out(&spec.template.metadata));
     let each = |object: &str| {
         let Pod { metadata, status } = serde_json::from_str(object).unwrap_or_default();
-        let owner =
-            controller_of(&metadata).filter(is_ours).filter(|_| metadata.deletion_timestamp.is_none());
+        let owner = Controller::of_object(&metadata)
+            .filter(is_ours)
+            .filter(|_| metadata.deletion_timestamp.is_none());
         let (Some(owner), Some(uid), Some(created)) = (owner, &metadata.uid, &metadata.creation_timestamp)
         else {
             return;
@@ -119,7 +115,7 @@ pub async fn read(
         opted_out |= opts_out(&metadata);
         let member = Member {
             uid: uid.clone(),
-            controller_uid: owner.uid.clone(),
+            controller_uid: owner.uid,
             created: created.0,
             ready: ready.is_some_and(|condition| condition.status == "True"),
             since: ready.and_then(|condition| condition.last_transition_time.as_ref()).unwrap_or(created).0,
