@@ -33,8 +33,8 @@ pub fn cell(value: Option<impl ToString>) -> String {
 pub type Cell = (&'static str, bool, String);
 
 /// An empty cell becomes `-`, so that each row has as many words.
-pub fn write_table<const N: usize>(out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
-    let mut table = TabWriter::new(out).padding(3);
+pub fn write_table<const N: usize>(mut out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
+    let mut table = TabWriter::new(&mut out).padding(3);
     for (at, row) in rows.enumerate() {
         let shown = || row.iter().filter(|(_, is_shown, _)| *is_shown);
         if at == 0 {
@@ -43,5 +43,7 @@ pub fn write_table<const N: usize>(out: impl Write, rows: impl Iterator<Item = [
         let cells = shown().map(|(.., cell)| printable(if cell.is_empty() { "-" } else { cell }));
         writeln!(table, "{}", Vec::from_iter(cells).join("\t"))?;
     }
-    table.flush()
+    table.flush()?;
+    // So that a note on stderr follows the table.
+    out.flush()
 }
