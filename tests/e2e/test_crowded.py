@@ -43,6 +43,11 @@ def evaluations(cluster):
     return sum(float(line.split()[-1]) for line in lines if line.startswith(series) and 'kind="policy"' in line)
 
 
+def is_cheap(cluster, namespace, account):
+    before = evaluations(cluster)
+    return cluster.create(namespace, pod(account), dry_run=True).ok and evaluations(cluster) - before <= 3
+
+
 def test_while_podvisa_is_down_a_crowded_namespace_is_guarded_at_a_constant_cost(cluster, release):
     release.run(replicas=2, warnOnly=["legacy-*"])
     namespace, small, legacy = crowd(cluster, 200), cluster.namespace(), crowd(cluster, 30, "legacy")
@@ -60,6 +65,8 @@ def test_while_podvisa_is_down_a_crowded_namespace_is_guarded_at_a_constant_cost
 
     cluster.fill(9, lambda n: cluster.account(small, name=f"plain-{n}"))
     until(lambda: cluster.create(small, pod("plain-8"), dry_run=True).ok)
+    # The API server loads each policy in its own time.
+    until(lambda: is_cheap(cluster, namespace, "plain-8"))
     for home, is_crowded in [(small, False), (namespace, True)]:
         before = evaluations(cluster)
         replies, _ = create_at_once(cluster, home, [pod(f"plain-{2 + n % 7}") for n in range(50)])
