@@ -33,7 +33,10 @@ pub fn cell(value: Option<impl ToString>) -> String {
 pub type Cell = (&'static str, bool, String);
 
 /// An empty cell becomes `-`, so that each row has as many words.
-pub fn write_table<const N: usize>(mut out: impl Write, rows: impl Iterator<Item = [Cell; N]>) -> io::Result<()> {
+pub fn write_table<const N: usize>(
+    mut out: impl Write,
+    rows: impl Iterator<Item = [Cell; N]>,
+) -> io::Result<()> {
     let mut table = TabWriter::new(&mut out).padding(3);
     for (at, row) in rows.enumerate() {
         let shown = || row.iter().filter(|(_, is_shown, _)| *is_shown);

@@ -104,7 +104,7 @@ impl SignIn for AwsIdentity {
 
     fn permissions(&self) -> String {
         if let Some((store, role)) = self.store() {
-            return store.permissions(role);
+            return (store.permissions)(role);
         }
         let role = self.second_role().map(|hop| &hop.role).or(self.role());
         let name = format!("--role-name={}", role.map_or("", |role| role.name()));
@@ -113,7 +113,7 @@ impl SignIn for AwsIdentity {
 
     fn remedy(&self, cause: Cause, refusal: &Refusal, caller: Caller<'_>) -> Option<String> {
         if let Some((store, role)) = self.store() {
-            let right = store.right_audience(self, role, refusal).filter(|_| cause == Cause::Audience)?;
+            let right = (store.right_audience)((self, role), refusal).filter(|_| cause == Cause::Audience)?;
             return Some(annotate(caller, &self.keys.audience.name, right));
         }
         let (iam, first) = self.iam(caller).ok()?;
@@ -170,7 +170,7 @@ const REFUSALS: &[Known] = &[
 ];
 
 fn explain(refusal: &Refusal) -> Option<Explanation> {
-    stores::ALL.iter().find_map(|store| refusal.find(store.refusals())).or_else(|| refusal.find(REFUSALS))
+    stores::ALL.iter().find_map(|store| refusal.find(store.refusals)).or_else(|| refusal.find(REFUSALS))
 }
 
 fn explain_second(refusal: &Refusal) -> Option<Explanation> {

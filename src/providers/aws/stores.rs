@@ -20,78 +20,55 @@ use crate::{
     },
 };
 
-pub const ALL: [&dyn Store; 2] = [&minio::Minio, &seaweedfs::Seaweedfs];
+pub const ALL: [&Store; 2] = [&minio::STORE, &seaweedfs::STORE];
 
 /// All that differs between stores. A new one also needs a value of [`Kind`].
-pub trait Store: Sync {
-    fn kind(&self) -> Kind;
-
+pub struct Store {
+    kind: Kind,
     /// What to enter at the store.
-    fn fields(&self, aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Value, NoIssuer>;
-
+    pub fields: fn(StoreRole<'_>, Caller<'_>) -> Result<Value, NoIssuer>,
     /// The commands that make it admit the member.
-    fn steps(
-        &self,
-        aws: &AwsIdentity,
-        role: &RoleArn,
-        member: &Member<'_>,
-        warnings: &mut Warnings,
-    ) -> Result<Vec<Step>, NoIssuer>;
-
+    pub steps: fn(StoreRole<'_>, &Member<'_>, &mut Warnings) -> Result<Vec<Step>, NoIssuer>,
     /// Whether a document that was passed as `--rule` is this store's.
-    fn recognizes(&self, document: &Value) -> bool;
-
+    recognizes: fn(&Value) -> bool,
     /// Whom such a document admits from the cluster with this issuer, and to what.
-    fn read<'a>(&self, document: &'a Value, issuer: &'a str) -> Vec<Reading<'a>>;
-
+    pub read: for<'a> fn(&'a Value, &'a str) -> Vec<Reading<'a>>,
     /// How any document treats the caller.
-    fn judge(
-        &self,
-        document: &Value,
-        aws: &AwsIdentity,
-        role: &RoleArn,
-        caller: Caller<'_>,
-    ) -> Result<Verdict, NoIssuer>;
-
-    /// Takes them out of all of the store's roles. `suffix` ends the names of its variables.
-    fn revoke(&self, revoked: Revoked<'_>, suffix: &str) -> Revocation;
-
+    pub judge: fn(StoreRole<'_>, &Value, Caller<'_>) -> Result<Verdict, NoIssuer>,
+    /// Takes them out of all of the store's roles. The text ends the names of its variables.
+    revoke: fn(Revoked<'_>, &str) -> Revocation,
     /// The command that shows what a role may do.
-    fn permissions(&self, role: &RoleArn) -> String;
-
+    pub permissions: fn(&RoleArn) -> String,
     /// The stores' codes are too coarse, so these go by their words.
-    fn refusals(&self) -> &'static [Known];
-
+    pub refusals: &'static [Known],
     /// The audience that it would have taken, after it refused the token's.
-    fn right_audience<'a>(
-        &self,
-        aws: &'a AwsIdentity,
-        role: &RoleArn,
-        refusal: &'a Refusal,
-    ) -> Option<&'a str>;
+    pub right_audience: for<'a> fn(StoreRole<'a>, &'a Refusal) -> Option<&'a str>,
 }
 
-pub fn reader_of(document: &Value) -> Option<&'static dyn Store> {
-    ALL.into_iter().find(|store| store.recognizes(document))
+/// An identity, and its role in a store.
+pub type StoreRole<'a> = (&'a AwsIdentity, &'a RoleArn);
+
+pub fn reader_of(document: &Value) -> Option<&'static Store> {
+    ALL.into_iter().find(|store| (store.recognizes)(document))
 }
 
 /// For each store that they ask for, or whose rule names them.
 pub fn revoke(aws: &Aws, request: &Request<'_>) -> Vec<Revocation> {
     let mut all = Vec::new();
     for store in ALL {
-        let of_kind = aws.settings.endpoints.iter().filter(|endpoint| endpoint.kind == store.kind());
+        let of_kind = aws.settings.endpoints.iter().filter(|endpoint| endpoint.kind == store.kind);
         let configured = BTreeSet::from_iter(of_kind.map(|endpoint| endpoint.sts_url()));
-        let asking = request.identities::<AwsIdentity>().filter(|identity| identity.is_in(store.kind()));
+        let asking = request.identities::<AwsIdentity>().filter(|identity| identity.is_in(store.kind));
         let mut urls = BTreeSet::from_iter(asking.filter_map(|it| Some(it.endpoint.as_ref()?.sts_url())));
         // A rule does not say which store it is from.
-        if request.naming().any(|document| store.recognizes(document.value)) {
+        if request.naming().any(|document| (store.recognizes)(document.value)) {
             urls.extend(if configured.is_empty() { BTreeSet::from([""]) } else { configured.clone() });
         }
         for url in urls {
             // With one variable for two stores, a script would edit the first twice and succeed.
             let host = url.rsplit("://").next().unwrap_or_default().to_shouty_snake_case();
             let suffix = if configured.len() > 1 { format!("_{host}") } else { String::new() };
-            let revocation = store.revoke(request.revoked, &suffix);
+            let revocation = (store.revoke)(request.revoked, &suffix);
             all.push(Revocation {
                 target: super::trust::target(&revocation.target, Some(url)),
                 ..revocation
@@ -107,8 +84,8 @@ impl AwsIdentity {
     }
 
     /// Its store, and its role there.
-    pub fn store(&self) -> Option<(&'static dyn Store, &RoleArn)> {
-        let store = ALL.into_iter().find(|store| self.is_in(store.kind()))?;
+    pub fn store(&self) -> Option<(&'static Store, &RoleArn)> {
+        let store = ALL.into_iter().find(|store| self.is_in(store.kind))?;
         Some((store, self.role()?))
     }
 }

@@ -85,7 +85,7 @@ impl RuleFormat for Aws {
         for (share, members) in groups {
             if let Share::Store(target) = share {
                 let rule = Rule::of_each(target, &members, |member, aws| match aws.store() {
-                    Some((store, role)) => store.steps(aws, role, member, warnings),
+                    Some((store, role)) => (store.steps)((aws, role), member, warnings),
                     None => Ok(Vec::new()),
                 })?;
                 rules.push(Rule { terraform: Err(IN_STORE), ..rule });
@@ -107,7 +107,7 @@ impl RuleFormat for Aws {
     fn read<'a>(&'a self, document: &'a Value, issuer: Option<&'a str>) -> Result<Readings<'a>, NoIssuer> {
         let issuer = issuer.ok_or(NoIssuer)?;
         Ok(match stores::reader_of(document) {
-            Some(store) => store.read(document, issuer),
+            Some(store) => (store.read)(document, issuer),
             None => audit::read(document, issuer),
         })
     }
@@ -142,7 +142,7 @@ impl Trust for AwsIdentity {
 
     fn fields(&self, caller: Caller<'_>) -> Result<Value, NoIssuer> {
         if let Some((store, role)) = self.store() {
-            return store.fields(self, role, caller);
+            return (store.fields)((self, role), caller);
         }
         let (iam, first) = self.iam(caller)?;
         let mut fields =
@@ -160,7 +160,7 @@ impl Trust for AwsIdentity {
 
     fn judge(&self, document: &Value, caller: Caller<'_>) -> Result<Verdict, NoIssuer> {
         match (self.store(), stores::reader_of(document), Policy::find(document)) {
-            (Some((store, role)), ..) => store.judge(document, self, role, caller),
+            (Some((store, role)), ..) => (store.judge)((self, role), document, caller),
             (None, Some(_), _) => {
                 Ok(Verdict::OtherTarget("the rule is a store's, and the role is in IAM".into()))
             }

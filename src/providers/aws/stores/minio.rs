@@ -9,30 +9,44 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::{Value, json};
 
-use super::{Store, grant};
+use super::{Store, StoreRole, grant};
 use crate::{
     decision::config_map::sha256,
     k8s::issuer,
     providers::aws::{
         arn::RoleArn,
         endpoint::Kind,
-        inject::identity::AwsIdentity,
         signin::sts::{Session, Sts},
         trust::{asks_for, policy::Policy},
     },
     signin::{
         UNPUBLISHED_KEYS,
-        exchange::{Cause, Error, Known, Refusal, Service},
+        exchange::{Cause, Error, Known, Service},
     },
     trust::{
         Caller, NoIssuer, Step, Verdict, difference,
-        revoke::{Revocation, Revoked},
         rule::{Member, Warnings},
         verdict::Reading,
     },
 };
 
 const ALIAS: &str = r#""${ALIAS:?set it to the alias of MinIO in mc}""#;
+
+pub const STORE: Store = Store {
+    kind: Kind::Minio,
+    fields,
+    steps,
+    recognizes,
+    read,
+    judge,
+    revoke: revoke::from_all_roles,
+    permissions: |_| format!("mc admin policy list {ALIAS}"),
+    refusals: REFUSALS,
+    right_audience: |(aws, role), _| {
+        let audiences = [&**aws.configured_audience(), &aws.settings.audience];
+        audiences.into_iter().find(|audience| role_id(audience) == role.name())
+    },
+};
 
 fn role_id(audience: &str) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, audience.as_bytes()))
@@ -43,111 +57,9 @@ pub fn role_for(role: &RoleArn, audience: &str) -> String {
     format!("{}{}", role.strip_suffix(role.name()).unwrap_or_default(), role_id(audience))
 }
 
-pub struct Minio;
-
 /// What `podvisa trust` calls the provider for an audience, and its policy.
 fn name_for(audience: &str) -> String {
     format!("podvisa-{:.8}", sha256(audience))
-}
-
-impl Store for Minio {
-    fn kind(&self) -> Kind {
-        Kind::Minio
-    }
-
-    fn fields(&self, aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Value, NoIssuer> {
-        let ((pins, denials), mut statement) = (rule::pins_and_denials(caller)?, grant::default_statement());
-        statement["Condition"] = json!({"StringEquals": pins});
-        Ok(json!({
-            "role": role_for(role, &aws.audience),
-            "audience": aws.audience,
-            "note": "MinIO lets any ServiceAccount with this audience sign in, from any cluster that it trusts. \
-                     Every statement that allows something must pin jwt:iss and jwt:sub",
-            "policy": {"Version": "2012-10-17", "Statement": [statement, denials[0], denials[1]]},
-        }))
-    }
-
-    fn steps(
-        &self,
-        aws: &AwsIdentity,
-        role: &RoleArn,
-        member: &Member<'_>,
-        warnings: &mut Warnings,
-    ) -> Result<Vec<Step>, NoIssuer> {
-        let mut issuers = member.caller.issuer.into_iter().chain(member.caller.token_issuer);
-        warnings.extend(issuers.find(|issuer| issuer::is_internal(issuer)).map(|issuer| {
-            format!(
-                "other clusters may have the issuer {issuer} too, and MinIO cannot tell such clusters apart"
-            )
-        }));
-        rule::steps(aws, role, member)
-    }
-
-    fn recognizes(&self, document: &Value) -> bool {
-        // A bare policy that names no claim may as well be one of IAM.
-        policy::find(document)
-            .is_some_and(|(name, it)| name.is_some() || it.document.to_string().contains("jwt:"))
-    }
-
-    fn read<'a>(&self, document: &'a Value, issuer: &'a str) -> Vec<Reading<'a>> {
-        let reading = |(name, found): (Option<&'a str>, _)| Reading {
-            part: name.map(Into::into),
-            is_for: asks_for(move |aws| aws.is_in(Kind::Minio) && policy::may_be_for(name, &aws.audience)),
-            ..policy::read(found, issuer)
-        };
-        policy::find(document).map(reading).into_iter().collect()
-    }
-
-    fn judge(
-        &self,
-        document: &Value,
-        aws: &AwsIdentity,
-        _: &RoleArn,
-        caller: Caller<'_>,
-    ) -> Result<Verdict, NoIssuer> {
-        Ok(match policy::find(document) {
-            None => {
-                Verdict::OtherTarget("the role is in MinIO, and the document is not a policy of MinIO".into())
-            }
-            Some((Some(name), _)) if !policy::may_be_for(Some(name), &aws.audience) => {
-                Verdict::OtherTarget(difference("the policy", name, &name_for(&aws.audience)))
-            }
-            Some((_, found)) => policy::judge(found, &caller.subject(), caller.issuer()?),
-        })
-    }
-
-    fn revoke(&self, revoked: Revoked<'_>, suffix: &str) -> Revocation {
-        revoke::from_all_roles(revoked, suffix)
-    }
-
-    fn permissions(&self, _: &RoleArn) -> String {
-        format!("mc admin policy list {ALIAS}")
-    }
-
-    fn refusals(&self) -> &'static [Known] {
-        &[
-            (
-                "",
-                "claim invalid",
-                Cause::Audience,
-                "MinIO has this role for another audience than the token's",
-            ),
-            (
-                "",
-                "is not defined",
-                Cause::Rule,
-                "MinIO has no such role. A provider with a claim_name has none, and AWS's SDKs must send one",
-            ),
-            ("", "No public key found", Cause::Keys, UNPUBLISHED_KEYS),
-            ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
-        ]
-    }
-
-    fn right_audience<'a>(&self, aws: &'a AwsIdentity, role: &RoleArn, _: &'a Refusal) -> Option<&'a str> {
-        [&**aws.configured_audience(), &aws.settings.audience]
-            .into_iter()
-            .find(|audience| role_id(audience) == role.name())
-    }
 }
 
 /// Judges the policy of a session, which may always ask MinIO for it.
@@ -172,3 +84,66 @@ pub async fn ask(
     Ok(policy
         .map_or_else(|| Verdict::NotJudged(unknown.into()), |policy| policy::judge(policy, subject, issuer)))
 }
+
+fn fields((aws, role): StoreRole<'_>, caller: Caller<'_>) -> Result<Value, NoIssuer> {
+    let ((pins, denials), mut statement) = (rule::pins_and_denials(caller)?, grant::default_statement());
+    statement["Condition"] = json!({"StringEquals": pins});
+    Ok(json!({
+        "role": role_for(role, &aws.audience),
+        "audience": aws.audience,
+        "note": "MinIO lets any ServiceAccount with this audience sign in, from any cluster that it trusts. \
+                 Every statement that allows something must pin jwt:iss and jwt:sub",
+        "policy": {"Version": "2012-10-17", "Statement": [statement, denials[0], denials[1]]},
+    }))
+}
+
+fn steps(
+    (aws, role): StoreRole<'_>,
+    member: &Member<'_>,
+    warnings: &mut Warnings,
+) -> Result<Vec<Step>, NoIssuer> {
+    let mut issuers = member.caller.issuer.into_iter().chain(member.caller.token_issuer);
+    warnings.extend(issuers.find(|issuer| issuer::is_internal(issuer)).map(|issuer| {
+        format!("other clusters may have the issuer {issuer} too, and MinIO cannot tell such clusters apart")
+    }));
+    rule::steps(aws, role, member)
+}
+
+fn recognizes(document: &Value) -> bool {
+    // A bare policy that names no claim may as well be one of IAM.
+    policy::find(document)
+        .is_some_and(|(name, it)| name.is_some() || it.document.to_string().contains("jwt:"))
+}
+
+fn read<'a>(document: &'a Value, issuer: &'a str) -> Vec<Reading<'a>> {
+    let reading = |(name, found): (Option<&'a str>, _)| Reading {
+        part: name.map(Into::into),
+        is_for: asks_for(move |aws| aws.is_in(Kind::Minio) && policy::may_be_for(name, &aws.audience)),
+        ..policy::read(found, issuer)
+    };
+    policy::find(document).map(reading).into_iter().collect()
+}
+
+fn judge((aws, _): StoreRole<'_>, document: &Value, caller: Caller<'_>) -> Result<Verdict, NoIssuer> {
+    Ok(match policy::find(document) {
+        None => {
+            Verdict::OtherTarget("the role is in MinIO, and the document is not a policy of MinIO".into())
+        }
+        Some((Some(name), _)) if !policy::may_be_for(Some(name), &aws.audience) => {
+            Verdict::OtherTarget(difference("the policy", name, &name_for(&aws.audience)))
+        }
+        Some((_, found)) => policy::judge(found, &caller.subject(), caller.issuer()?),
+    })
+}
+
+const REFUSALS: &[Known] = &[
+    ("", "claim invalid", Cause::Audience, "MinIO has this role for another audience than the token's"),
+    (
+        "",
+        "is not defined",
+        Cause::Rule,
+        "MinIO has no such role. A provider with a claim_name has none, and AWS's SDKs must send one",
+    ),
+    ("", "No public key found", Cause::Keys, UNPUBLISHED_KEYS),
+    ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
+];

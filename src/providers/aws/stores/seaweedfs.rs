@@ -6,20 +6,19 @@ mod revoke;
 use policy::File;
 use serde_json::{Value, json};
 
-use super::{Store, grant};
+use super::{Store, StoreRole, grant};
 use crate::{
     decision::config_map::sha256,
     k8s::issuer::{self, KEYS_PATH},
     providers::aws::{arn::RoleArn, endpoint::Kind, inject::identity::AwsIdentity},
     signin::{
         UNPUBLISHED_KEYS,
-        exchange::{Cause, Known, Refusal},
+        exchange::{Cause, Known},
     },
     trust::{
         Caller, NoIssuer, Step, Verdict, command,
-        revoke::{NOBODY, Revocation, Revoked},
+        revoke::NOBODY,
         rule::{Member, Warnings},
-        verdict::Reading,
     },
 };
 
@@ -54,6 +53,24 @@ const MERGE: &str = r#".[0] // {}
   | (.roles[] | select(.roleName == $role.roleName).trustPolicy.Statement)
     |= (. + [$role.trustPolicy.Statement[0] | .Principal.Federated = $name] | unique)"#;
 
+/// For jq.
+const POLICIES_OF_ROLE: &str = "(.roles[] | select(.roleName == $name).attachedPolicies[]) as $each | .policies[] | select(.name == $each)";
+
+pub const STORE: Store = Store {
+    kind: Kind::Seaweedfs,
+    fields: |(aws, role), caller| {
+        entries(aws, role, caller).map(|(provider, role)| json!({"provider": provider, "role": role}))
+    },
+    steps,
+    recognizes,
+    read: |document, issuer| File { document, issuer }.read(),
+    judge,
+    revoke: revoke::from_all_roles,
+    permissions: |role| format!("{} {FILE}", command(["jq", "--arg", "name", role.name(), POLICIES_OF_ROLE])),
+    refusals: REFUSALS,
+    right_audience: |_, refusal| refusal.description.split_once(EXPECTED)?.1.split(' ').next(),
+};
+
 fn policy_name(role: &RoleArn) -> String {
     format!("podvisa-{}", role.name())
 }
@@ -80,99 +97,57 @@ fn entries(aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<(Val
     Ok((provider, role))
 }
 
-pub struct Seaweedfs;
-
-impl Store for Seaweedfs {
-    fn kind(&self) -> Kind {
-        Kind::Seaweedfs
-    }
-
-    fn fields(&self, aws: &AwsIdentity, role: &RoleArn, caller: Caller<'_>) -> Result<Value, NoIssuer> {
-        entries(aws, role, caller).map(|(provider, role)| json!({"provider": provider, "role": role}))
-    }
-
-    fn steps(
-        &self,
-        aws: &AwsIdentity,
-        role: &RoleArn,
-        member: &Member<'_>,
-        _: &mut Warnings,
-    ) -> Result<Vec<Step>, NoIssuer> {
-        let granted =
-            format!("[.policies[]? | select(.name == {})][0].document.Statement", json!(policy_name(role)));
-        let denied = format!("{}{}", revoke::DENIED, role.name());
-        let (provider, role) = entries(aws, role, member.caller)?;
-        let (provider, role) = (provider.to_string(), role.to_string());
-        let merge = format!(
-            "{} &&\n  merged=$(jq -s {} {} {} {FILE}) &&\n  \
+fn steps((aws, role): StoreRole<'_>, member: &Member<'_>, _: &mut Warnings) -> Result<Vec<Step>, NoIssuer> {
+    let granted =
+        format!("[.policies[]? | select(.name == {})][0].document.Statement", json!(policy_name(role)));
+    let denied = format!("{}{}", revoke::DENIED, role.name());
+    let (provider, role) = entries(aws, role, member.caller)?;
+    let (provider, role) = (provider.to_string(), role.to_string());
+    let merge = format!(
+        "{} &&\n  merged=$(jq -s {} {} {} {FILE}) &&\n  \
              printf '%s\\n' \"$merged\" > {FILE} &&\n  {} {FILE}",
-            grant::set_grant(member, &["s3:UploadPart"]),
-            grant::arguments(member),
-            command(["--arg", "denied", &denied, "--arg", "nobody", NOBODY]),
-            command(["--argjson", "provider", &provider, "--argjson", "role", &role, MERGE]),
-            grant::say(member.caller, &granted),
-        );
-        let what = "Set IAM_CONFIG to the file of -s3.iam.config. Add the ServiceAccount to it, then restart SeaweedFS";
-        Ok(vec![Step::new(format!("{}. {what}", grant::how_to_choose(member)), merge)])
-    }
-
-    fn recognizes(&self, document: &Value) -> bool {
-        document["roles"].is_array() || document["providers"].is_array()
-    }
-
-    fn read<'a>(&self, document: &'a Value, issuer: &'a str) -> Vec<Reading<'a>> {
-        File { document, issuer }.read()
-    }
-
-    fn judge(
-        &self,
-        document: &Value,
-        aws: &AwsIdentity,
-        role: &RoleArn,
-        caller: Caller<'_>,
-    ) -> Result<Verdict, NoIssuer> {
-        Ok(match self.recognizes(document) {
-            true => File { document, issuer: caller.issuer()? }.judge(role.name(), &aws.audience, caller),
-            false => Verdict::OtherTarget(
-                "the role is in SeaweedFS, and the document is not its whole file".into(),
-            ),
-        })
-    }
-
-    fn revoke(&self, revoked: Revoked<'_>, suffix: &str) -> Revocation {
-        revoke::from_all_roles(revoked, suffix)
-    }
-
-    fn permissions(&self, role: &RoleArn) -> String {
-        let program = "(.roles[] | select(.roleName == $name).attachedPolicies[]) as $each | .policies[] | select(.name == $each)";
-        format!("{} {FILE}", command(["jq", "--arg", "name", role.name(), program]))
-    }
-
-    fn refusals(&self) -> &'static [Known] {
-        const OTHER_AUDIENCE: &str = "SeaweedFS takes another audience from this cluster than the token's";
-        &[
-            ("", EXPECTED, Cause::Audience, OTHER_AUDIENCE),
-            // From version 4.24, which does not say which audience it takes. The rule's command then does.
-            ("", "matches none of the configured client IDs", Cause::Audience, OTHER_AUDIENCE),
-            (
-                "",
-                "trust policy denies",
-                Cause::Rule,
-                "the role's trust policy in SeaweedFS names another subject or provider",
-            ),
-            (
-                "",
-                "no identity provider registered",
-                Cause::Rule,
-                "SeaweedFS has no provider for the cluster's issuer",
-            ),
-            ("", "role not found", Cause::Rule, "SeaweedFS has no such role"),
-            ("", "not found in JWKS", Cause::Keys, UNPUBLISHED_KEYS),
-            ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
-        ]
-    }
-
-    fn right_audience<'a>(&self, _: &'a AwsIdentity, _: &RoleArn, refusal: &'a Refusal) -> Option<&'a str> {
-        refusal.description.split_once(EXPECTED)?.1.split(' ').next()
-    }
+        grant::set_grant(member, &["s3:UploadPart"]),
+        grant::arguments(member),
+        command(["--arg", "denied", &denied, "--arg", "nobody", NOBODY]),
+        command(["--argjson", "provider", &provider, "--argjson", "role", &role, MERGE]),
+        grant::say(member.caller, &granted),
+    );
+    let what =
+        "Set IAM_CONFIG to the file of -s3.iam.config. Add the ServiceAccount to it, then restart SeaweedFS";
+    Ok(vec![Step::new(format!("{}. {what}", grant::how_to_choose(member)), merge)])
 }
+
+fn recognizes(document: &Value) -> bool {
+    document["roles"].is_array() || document["providers"].is_array()
+}
+
+fn judge((aws, role): StoreRole<'_>, document: &Value, caller: Caller<'_>) -> Result<Verdict, NoIssuer> {
+    Ok(match recognizes(document) {
+        true => File { document, issuer: caller.issuer()? }.judge(role.name(), &aws.audience, caller),
+        false => {
+            Verdict::OtherTarget("the role is in SeaweedFS, and the document is not its whole file".into())
+        }
+    })
+}
+
+const OTHER_AUDIENCE: &str = "SeaweedFS takes another audience from this cluster than the token's";
+const REFUSALS: &[Known] = &[
+    ("", EXPECTED, Cause::Audience, OTHER_AUDIENCE),
+    // From version 4.24, which does not say which audience it takes. The rule's command then does.
+    ("", "matches none of the configured client IDs", Cause::Audience, OTHER_AUDIENCE),
+    (
+        "",
+        "trust policy denies",
+        Cause::Rule,
+        "the role's trust policy in SeaweedFS names another subject or provider",
+    ),
+    (
+        "",
+        "no identity provider registered",
+        Cause::Rule,
+        "SeaweedFS has no provider for the cluster's issuer",
+    ),
+    ("", "role not found", Cause::Rule, "SeaweedFS has no such role"),
+    ("", "not found in JWKS", Cause::Keys, UNPUBLISHED_KEYS),
+    ("", "verification error", Cause::Keys, UNPUBLISHED_KEYS),
+];
