@@ -23,19 +23,16 @@ use std::{any::Any, path::PathBuf, sync::Arc};
 use checks::{Checks, Platform};
 use credentials::CredentialKind;
 pub use definition::Definition;
-use recovery::{Recovered, Served};
-use relaying::{Protocol, Relaying};
+use recovery::Recovery;
+use relaying::{Basis, Protocol};
 
 use crate::{
     decision::{
-        container::UserContainer,
         globs::Globs,
         identity::Identity,
         injector::Injector,
-        plan::Volumes,
         sources::{Origin, Sources},
     },
-    providers::recovery::Wiring,
     signin::SignIn,
     trust::{RuleFormat, Trust},
 };
@@ -45,7 +42,7 @@ pub const BUILT_IN: &[Definition] =
     &[aws::DEFINITION, gcp::DEFINITION, azure::DEFINITION, declared::DEFINITION, relays::DEFINITION];
 
 /// A provider under one config. It never changes, and is replaced when the config or an input does.
-pub trait Provider: Injector + RuleFormat {
+pub trait Provider: Injector + RuleFormat + Recovery {
     /// An identity that this provider resolved, as its token service sees it. Use [`downcast`].
     fn principal<'a>(&self, _identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         None
@@ -56,35 +53,15 @@ pub trait Provider: Injector + RuleFormat {
         Vec::new()
     }
 
-    /// The scope of a relay that signs in with it, from the one in the config. The error goes on from "scope".
+    /// How a relay signs in with it, given the scope in the config. The error goes on from "scope".
     /// `None` when it signs no relay in.
-    fn relay_scope(&self, _protocol: Protocol, _given: Option<&str>) -> Option<Result<String, &'static str>> {
-        None
-    }
-
-    /// An identity that this provider resolved, for a relay to sign in with. Use [`relaying::downcast`].
-    fn relaying(&self, _identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
+    fn relay_basis(&self, _protocol: Protocol, _scope: Option<&str>) -> Option<Result<Basis, &'static str>> {
         None
     }
 
     /// The nearest place that asks for the identity.
     fn origin(&self, sources: &Sources<'_>) -> Option<Origin> {
         Some(sources.nearest(self.names().main_keys())?.origin)
-    }
-
-    /// The config and the annotations that would give a pod what it got, for a user who may not read the real ones.
-    fn recover(&self, _served: &Served<'_>) -> Option<Recovered> {
-        None
-    }
-
-    /// The same for an identity that someone else has wired into a container, or why its wiring cannot work.
-    fn recover_wired(&self, _container: &UserContainer<'_>, _volumes: &Volumes<'_>) -> Option<Wiring> {
-        None
-    }
-
-    /// The text of every file that a running pod with this record may read.
-    fn rebuild_files(&self, _served: &Served<'_>) -> Vec<String> {
-        Vec::new()
     }
 
     /// What it must read, beside the config, before it can decide.

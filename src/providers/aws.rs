@@ -13,9 +13,9 @@ mod trust;
 
 use std::sync::Arc;
 
-use checks::{concerns, credentials, recover};
+use checks::{concerns, credentials};
 use clap::{Args, FromArgMatches};
-use inject::{chain, guard, identity, keys, lists, rebuild, request};
+use inject::{chain, guard, identity, keys, lists, request};
 use keys::Keys;
 use settings::Settings;
 pub use signin::sts::STS;
@@ -26,25 +26,19 @@ use super::{
     credentials::CredentialKind,
     definition::Conflict,
     downcast,
-    recovery::{Recovered, Served},
-    relaying::{self, Protocol, Relaying},
+    relaying::{Basis, Protocol},
 };
 use crate::{
     decision::{
         self,
         config_map::{ConfigMap, FILES},
-        container::UserContainer,
         identity::Identity,
         injector::{Declined, Injector, Names, Resolved, shapes},
-        plan::Volumes,
         pod::Pod,
         shape::{is_address, is_path},
         sources::{Origin, Sources},
     },
-    providers::{
-        definition::{Providers, Section, Surroundings},
-        recovery::Wiring,
-    },
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "aws";
@@ -158,16 +152,8 @@ impl Injector for Aws {
 }
 
 impl Provider for Aws {
-    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
-        rebuild::files(&self.settings, served)
-    }
-
-    fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
-        Some(relay::scope(protocol, given))
-    }
-
-    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-        relaying::downcast::<identity::AwsIdentity>(identity)
+    fn relay_basis(&self, protocol: Protocol, scope: Option<&str>) -> Option<Result<Basis, &'static str>> {
+        Some(relay::scope(protocol, scope).map(Basis::of::<identity::AwsIdentity>))
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
@@ -185,14 +171,6 @@ impl Provider for Aws {
 
     fn credentials(&self) -> Vec<CredentialKind> {
         credentials::kinds(self)
-    }
-
-    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
-        recover::from(&self.keys, served)
-    }
-
-    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
-        recover::wired(&self.keys, container)
     }
 
     fn inputs(&self) -> Vec<Input> {

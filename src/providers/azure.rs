@@ -9,7 +9,7 @@ mod trust;
 
 use std::sync::Arc;
 
-use checks::{concerns, credentials, recover};
+use checks::{concerns, credentials};
 use clap::{Args, FromArgMatches};
 use futures::FutureExt;
 use inject::{guard, identity, request};
@@ -22,25 +22,19 @@ use super::{
     credentials::CredentialKind,
     definition::Conflict,
     downcast,
-    recovery::{Recovered, Served},
-    relaying::{self, Protocol, Relaying},
+    relaying::{Basis, Protocol},
 };
 use crate::{
     decision::{
         self,
-        container::UserContainer,
         identity::Identity,
         injector::{Declined, Injector, Names, Resolved, shapes},
         keys::{ACCOUNT, ACCOUNT_OR_POD, Carrier, Effect, Key},
-        plan::Volumes,
         pod::Pod,
         shape::{is_address, is_guid, is_host, is_path},
         sources::Sources,
     },
-    providers::{
-        definition::{Providers, Section, Surroundings},
-        recovery::Wiring,
-    },
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "azure";
@@ -121,12 +115,8 @@ impl Injector for Azure {
 }
 
 impl Provider for Azure {
-    fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
-        Some(relay::scope(protocol, given))
-    }
-
-    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-        relaying::downcast::<identity::AzureIdentity>(identity)
+    fn relay_basis(&self, protocol: Protocol, scope: Option<&str>) -> Option<Result<Basis, &'static str>> {
+        Some(relay::scope(protocol, scope).map(Basis::of::<identity::AzureIdentity>))
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
@@ -135,13 +125,5 @@ impl Provider for Azure {
 
     fn credentials(&self) -> Vec<CredentialKind> {
         credentials::kinds(self)
-    }
-
-    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
-        recover::from(served)
-    }
-
-    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
-        recover::wired(container).map(Ok)
     }
 }

@@ -19,8 +19,7 @@ use super::{
     credentials::CredentialKind,
     definition::Conflict,
     downcast, kubernetes,
-    recovery::Served,
-    relaying::{self, Protocol, Relaying},
+    relaying::{Basis, Protocol},
     unknown::{self, Unknown},
     vault,
 };
@@ -139,16 +138,8 @@ impl Injector for Declared {
 }
 
 impl Provider for Declared {
-    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
-        files::rebuild(&self.service, served)
-    }
-
-    fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
-        Some(relay::scope(&self.service, protocol, given))
-    }
-
-    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-        relaying::downcast::<identity::DeclaredIdentity>(identity)
+    fn relay_basis(&self, protocol: Protocol, scope: Option<&str>) -> Option<Result<Basis, &'static str>> {
+        Some(relay::scope(&self.service, protocol, scope).map(Basis::of::<identity::DeclaredIdentity>))
     }
 
     fn credentials(&self) -> Vec<CredentialKind> {

@@ -10,7 +10,7 @@ mod trust;
 
 use std::sync::Arc;
 
-use checks::{concerns, credentials, gke, recover};
+use checks::{concerns, credentials, gke};
 use clap::{Args, FromArgMatches};
 use federation::{Federation, Membership};
 use futures::FutureExt;
@@ -26,26 +26,20 @@ use super::{
     credentials::CredentialKind,
     definition::Conflict,
     downcast,
-    recovery::{Recovered, Served},
-    relaying::{self, Protocol, Relaying},
+    relaying::{Basis, Protocol},
 };
 use crate::{
     decision::{
         self,
         config_map::ConfigMap,
-        container::UserContainer,
         globs::Globs,
         identity::Identity,
         injector::{Declined, Injector, Names, Resolved, shapes},
-        plan::Volumes,
         pod::Pod,
         shape::{is_host, is_path},
         sources::{Origin, Sources},
     },
-    providers::{
-        definition::{Providers, Section, Surroundings},
-        recovery::Wiring,
-    },
+    providers::definition::{Providers, Section, Surroundings},
 };
 
 const NAME: &str = "gcp";
@@ -152,16 +146,8 @@ impl Injector for Gcp {
 }
 
 impl Provider for Gcp {
-    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
-        adc::rebuild(self, served)
-    }
-
-    fn relay_scope(&self, protocol: Protocol, given: Option<&str>) -> Option<Result<String, &'static str>> {
-        Some(relay::scope(protocol, given))
-    }
-
-    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-        relaying::downcast::<identity::GcpIdentity>(identity)
+    fn relay_basis(&self, protocol: Protocol, scope: Option<&str>) -> Option<Result<Basis, &'static str>> {
+        Some(relay::scope(protocol, scope).map(Basis::of::<identity::GcpIdentity>))
     }
 
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
@@ -174,14 +160,6 @@ impl Provider for Gcp {
 
     fn credentials(&self) -> Vec<CredentialKind> {
         credentials::kinds(self)
-    }
-
-    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
-        recover::from(&self.keys, served)
-    }
-
-    fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
-        recover::wired(&self.keys, container, volumes)
     }
 
     fn inputs(&self) -> Vec<Input> {

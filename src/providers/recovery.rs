@@ -4,7 +4,26 @@
 
 use serde_json::Value;
 
-use crate::decision::{finding::Concern, keys::Key, pod::Pod, record::Record};
+use crate::decision::{
+    container::UserContainer, finding::Concern, keys::Key, plan::Volumes, pod::Pod, record::Record,
+};
+
+pub trait Recovery {
+    /// The config and the annotations that would give a pod what it got, for a user who may not read the real ones.
+    fn recover(&self, _served: &Served<'_>) -> Option<Recovered> {
+        None
+    }
+
+    /// The same for an identity that someone else has wired into a container, or why its wiring cannot work.
+    fn recover_wired(&self, _container: &UserContainer<'_>, _volumes: &Volumes<'_>) -> Option<Wiring> {
+        None
+    }
+
+    /// The text of every file that a running pod with this record may read.
+    fn rebuild_files(&self, _served: &Served<'_>) -> Vec<String> {
+        Vec::new()
+    }
+}
 
 /// A pod, and one provider's part of its record.
 pub struct Served<'a> {

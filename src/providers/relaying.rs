@@ -10,7 +10,7 @@ use super::{Principal, ca_bundle::CaBundle};
 use crate::{
     decision::{
         guard::cel,
-        identity::{Dir, EnvVar, File, Identity, Layout, Purpose},
+        identity::{Dir, EnvVar, File, Layout, Purpose},
         sidecar::{AskedBy, Part, RelayPart},
         sources::Sources,
     },
@@ -69,8 +69,18 @@ pub trait Relaying: Principal {
     }
 }
 
-pub fn downcast<T: Relaying>(identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-    (identity as Box<dyn Any>).downcast::<T>().ok().map(|identity| identity as _)
+/// What a relay needs of the provider that it signs in with.
+#[derive(Debug, Clone)]
+pub struct Basis {
+    pub scope: String,
+    pub downcast: fn(Box<dyn Any>) -> Option<Box<dyn Relaying>>,
+}
+
+impl Basis {
+    /// `T` is the provider's identity.
+    pub fn of<T: Relaying>(scope: String) -> Self {
+        Self { scope, downcast: |identity| Some(identity.downcast::<T>().ok()?) }
+    }
 }
 
 /// A [`Login`](crate::signin::Login), on its way to the sidecar.

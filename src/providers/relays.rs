@@ -31,7 +31,7 @@ use crate::{
     providers::{
         ca_bundle::CaBundle,
         definition::{Providers, Section, Surroundings},
-        recovery::Served,
+        recovery::{Recovery, Served},
     },
 };
 
@@ -116,16 +116,18 @@ impl Injector for RelayProvider {
 }
 
 impl Provider for RelayProvider {
-    /// The token service's CAs are among its own provider's files.
-    fn rebuild_files(&self, _: &Served<'_>) -> Vec<String> {
-        self.relay.ca_bundle.iter().map(CaBundle::text).collect()
-    }
-
     fn principal<'a>(&self, identity: &'a dyn Identity) -> Option<&'a dyn Principal> {
         downcast::<identity::RelayIdentity>(identity)
     }
 
     fn for_validation(&self, _: &Globs) -> Option<Arc<dyn Provider>> {
         Some(Arc::new(Self { is_for_validation: true, ..self.clone() }))
+    }
+}
+
+impl Recovery for RelayProvider {
+    /// The token service's CAs are among its own provider's files.
+    fn rebuild_files(&self, _: &Served<'_>) -> Vec<String> {
+        self.relay.ca_bundle.iter().map(CaBundle::text).collect()
     }
 }

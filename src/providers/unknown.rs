@@ -13,7 +13,7 @@ use crate::{
         sources::{Found, Origin, Sources},
         values::Switch,
     },
-    providers::{Provider, credentials::CredentialKind, definition::Conflict},
+    providers::{Provider, credentials::CredentialKind, definition::Conflict, recovery::Recovery},
     text::nearest,
     trust::RuleFormat,
 };
@@ -78,6 +78,7 @@ impl Injector for Unknown {
 }
 
 impl RuleFormat for Unknown {}
+impl Recovery for Unknown {}
 
 impl Provider for Unknown {
     fn credentials(&self) -> Vec<CredentialKind> {

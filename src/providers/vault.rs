@@ -22,19 +22,21 @@ pub const NAMESPACE: &str = "VAULT_NAMESPACE";
 pub const VARIABLES: [&str; 4] = ["VAULT_ADDR", "VAULT_AUTH_PATH", "VAULT_ROLE", "VAULT_JWT_FILE"];
 
 /// A role of an auth method.
-#[derive(Debug, Clone, Copy)]
-pub struct Role<'a> {
-    pub url: &'a str,
-    pub namespace: Option<&'a str>,
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub struct Role {
+    pub url: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     /// Of the auth method, below `auth/`.
-    pub path: &'a str,
-    pub name: &'a str,
+    pub path: String,
+    #[serde(rename = "role")]
+    pub name: String,
 }
 
-impl Role<'_> {
+impl Role {
     /// A command of Vault's CLI that goes to this role's server and namespace.
     fn vault(&self, verb: &str, words: &[&str]) -> String {
-        let flags = [("address", Some(self.url)), ("namespace", self.namespace)];
+        let flags = [("address", Some(&self.url)), ("namespace", self.namespace.as_ref())];
         let flags = flags.map(|(flag, value)| Some(format!("-{flag}={}", value?)));
         let start =
             ["vault"].into_iter().chain(verb.split(' ')).chain(flags.iter().flatten().map(String::as_str));
@@ -43,7 +45,7 @@ impl Role<'_> {
 
     /// The server, and the namespace in it.
     pub fn place(&self) -> String {
-        self.namespace.map_or(self.url.into(), |namespace| format!("{} in {namespace}", self.url))
+        self.namespace.as_ref().map_or(self.url.clone(), |namespace| format!("{} in {namespace}", self.url))
     }
 
     fn role_path(&self) -> String {

@@ -22,7 +22,8 @@ use podvisa::{
         checks::{Checks, KeySource, TokenService},
         definition::{Conflict, Providers, Section, Surroundings},
         downcast,
-        relaying::{self, DatabaseAccount, Protocol, Relaying, SidecarLogin},
+        recovery::{Recovered, Recovery, Served},
+        relaying::{Basis, DatabaseAccount, Protocol, Relaying, SidecarLogin},
     },
     signin::{
         Attempt, Context, Login, SignIn, SignedIn, TokenSource,
@@ -138,12 +139,14 @@ impl Provider for Acme {
         downcast::<Team>(identity)
     }
 
-    fn relay_scope(&self, _: Protocol, _: Option<&str>) -> Option<Result<String, &'static str>> {
-        Some(Ok(String::new()))
+    fn relay_basis(&self, _: Protocol, _: Option<&str>) -> Option<Result<Basis, &'static str>> {
+        Some(Ok(Basis::of::<Team>(String::new())))
     }
+}
 
-    fn relaying(&self, identity: Box<dyn Identity>) -> Option<Box<dyn Relaying>> {
-        relaying::downcast::<Team>(identity)
+impl Recovery for Acme {
+    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
+        Some(Recovered::with(json!({"url": ""}), [(&TEAM, served.who()?)]))
     }
 }
 

@@ -9,7 +9,10 @@ use crate::{
         sidecar::CA_FILE,
         values::checked_text,
     },
-    providers::{ca_bundle::CaBundle, recovery::Served},
+    providers::{
+        ca_bundle::CaBundle,
+        recovery::{Recovery, Served},
+    },
     text::nearest,
 };
 
@@ -67,10 +70,12 @@ impl DeclaredIdentity {
     }
 }
 
-/// The text of every file that a pod with this record could have got.
-pub fn rebuild(service: &std::sync::Arc<Service>, served @ Served { pod, .. }: &Served<'_>) -> Vec<String> {
-    let recorded =
-        |who| DeclaredIdentity::recorded(service, who, &pod.metadata.namespace, pod.spec.account_name());
-    let texts = served.who().map(|who| recorded(who).all_texts(pod.spec.is_windows()));
-    service.ca_bundle.iter().map(CaBundle::text).chain(texts.unwrap_or_default()).collect()
+impl Recovery for super::Declared {
+    fn rebuild_files(&self, served @ Served { pod, .. }: &Served<'_>) -> Vec<String> {
+        let recorded = |who| {
+            DeclaredIdentity::recorded(&self.service, who, &pod.metadata.namespace, pod.spec.account_name())
+        };
+        let texts = served.who().map(|who| recorded(who).all_texts(pod.spec.is_windows()));
+        self.service.ca_bundle.iter().map(CaBundle::text).chain(texts.unwrap_or_default()).collect()
+    }
 }

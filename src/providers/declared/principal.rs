@@ -27,13 +27,13 @@ use crate::{
 };
 
 impl DeclaredIdentity {
-    pub(super) fn vault(&self) -> Option<Role<'_>> {
+    pub(super) fn vault(&self) -> Option<Role> {
         let service = Some(&self.service).filter(|service| service.is_vault())?;
         Some(Role {
-            url: service.url.as_deref()?,
-            namespace: self.vault_namespace.as_deref(),
-            path: service.auth_path.as_deref()?,
-            name: self.value(VALUE),
+            url: service.url.as_ref()?.to_string(),
+            namespace: self.vault_namespace.clone(),
+            path: service.auth_path.as_ref()?.to_string(),
+            name: self.value(VALUE).into(),
         })
     }
 
@@ -66,8 +66,8 @@ impl Trust for DeclaredIdentity {
             return check_word("the namespace", remote.namespace, "-");
         }
         let Some(role) = self.vault() else { return Ok(()) };
-        role.namespace.map_or(Ok(()), |namespace| check_word("the namespace", namespace, "-_./"))?;
-        check_word("the role", role.name, "-_.")
+        role.namespace.as_ref().map_or(Ok(()), |namespace| check_word("the namespace", namespace, "-_./"))?;
+        check_word("the role", &role.name, "-_.")
     }
 
     fn targets(&self) -> Vec<Target> {
@@ -122,8 +122,8 @@ impl RuleFormat for Declared {
                 rules.push(rule);
                 continue;
             };
-            let (place, path) = (role.place(), role.path);
-            let issuers = Vec::from_iter(&issuers[&(place.clone(), path)]);
+            let (place, path) = (role.place(), &role.path);
+            let issuers = Vec::from_iter(&issuers[&(place.clone(), path.clone())]);
             // Merging them would admit one cluster's names from the other cluster.
             let [issuer] = issuers[..] else {
                 warnings.insert(format!(

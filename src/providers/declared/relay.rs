@@ -19,9 +19,8 @@ use crate::{
     providers::{
         relaying::{DatabaseAccount, Listener, Protocol, Relaying, SidecarLogin},
         vault::{
-            self,
+            self, Role,
             database::{DEFAULT_MOUNT, StaticRole},
-            signin::Jwt,
         },
     },
     signin::{
@@ -35,7 +34,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Login {
-    Vault(Jwt),
+    Vault(Role),
     OwnToken,
 }
 
@@ -61,7 +60,7 @@ impl DeclaredIdentity {
             return Ok(SidecarLogin::new(DEFINITION.section, Login::OwnToken, None));
         }
         let no_url = || format!("the sidecar needs the url of {} in podvisa's config", self.service.name);
-        let login = Login::Vault(self.vault().ok_or_else(no_url)?.login());
+        let login = Login::Vault(self.vault().ok_or_else(no_url)?);
         Ok(SidecarLogin::new(DEFINITION.section, login, self.service.ca_bundle.as_ref()))
     }
 
@@ -124,7 +123,7 @@ impl Relaying for DeclaredIdentity {
             let context =
                 attempt.context(self.service.ca_bundle.as_ref().map(|bundle| bundle.certificates()))?;
             let role_of_user = StaticRole { mount: route.scope.clone(), name: database.user.clone() };
-            let (login, role_of_user, client) = (&role.login(), &role_of_user, &context.client);
+            let (login, role_of_user, client) = (&role, &role_of_user, &context.client);
             let read = |token: Credential| async move {
                 Ok(role_of_user.read(login, client, &token.secret).await?.secret.who)
             };

@@ -18,7 +18,7 @@ use crate::{
         ca_bundle::CaBundle,
         declared::{Name, VariableName, template},
         definition::Conflict,
-        relaying::Protocol,
+        relaying::{Basis, Protocol},
     },
     signin::relay::{Database, Upstream},
     text::nearest,
@@ -57,7 +57,7 @@ pub struct Relay {
     pub upstream: Upstream,
     /// As it was before it read its inputs, so ask the rules for its identities.
     pub sign_in: Arc<dyn Provider>,
-    pub scope: String,
+    pub basis: Basis,
     pub port: u16,
     pub ca_bundle: Option<CaBundle>,
     pub env: BTreeMap<VariableName, String>,
@@ -94,17 +94,17 @@ impl Entry {
             return Err(at("port", &format!("must be {LOWEST_PORT} or more, since the sidecar is not root")));
         }
 
-        let scope_at =
-            |provider: &Arc<dyn Provider>| provider.relay_scope(self.protocol, self.scope.as_deref());
-        let able = Vec::from_iter(providers.iter().filter_map(|it| Some((it, scope_at(it)?))));
-        let Some((sign_in, scope)) = able.iter().find(|(provider, _)| provider.name() == &*self.sign_in)
+        let basis_of =
+            |provider: &Arc<dyn Provider>| provider.relay_basis(self.protocol, self.scope.as_deref());
+        let able = Vec::from_iter(providers.iter().filter_map(|it| Some((it, basis_of(it)?))));
+        let Some((sign_in, basis)) = able.iter().find(|(provider, _)| provider.name() == &*self.sign_in)
         else {
             let names = Vec::from_iter(able.iter().map(|(provider, _)| provider.name()));
             let hint = nearest(&self.sign_in, &names).map(|name| format!("did you mean {name}?"));
             let hint = hint.unwrap_or_else(|| format!("expected one of {}", names.join(", ")));
             return Err(at("signIn", &format!("unknown provider; {hint}")));
         };
-        let scope = scope.clone().map_err(|why| match self.scope {
+        let basis = basis.clone().map_err(|why| match self.scope {
             Some(_) => at("scope", why),
             None => Conflict::at(&[&name], format!("scope {why}")),
         })?;
@@ -115,10 +115,10 @@ impl Entry {
         let timeout = self.timeout.map_or(self.protocol.default_timeout(), |time| time.duration().as_secs());
         Ok(Relay {
             key: Key::under(PREFIX, &name, ACCOUNT).main(),
-            digest: digest(&json!([upstream, self.sign_in, scope, port, env, timeout]).to_string()),
+            digest: digest(&json!([upstream, self.sign_in, basis.scope, port, env, timeout]).to_string()),
             upstream,
             sign_in: Arc::clone(sign_in),
-            scope,
+            basis,
             port,
             ca_bundle: self.ca_bundle,
             env,

@@ -77,7 +77,7 @@ impl<'a> Request<'a> {
     pub fn resolve(self, sources: &Sources<'_>, pod: &Pod<'_>) -> Result<RelayIdentity, Refusal> {
         let (basis, variables) = (self.basis(sources, pod)?, self.variables(sources));
         let Self { relay, asked, upstream } = self;
-        let route = Route { upstream, scope: relay.scope.clone() };
+        let route = Route { upstream, scope: relay.basis.scope.clone() };
         let login = basis.login(&route, sources).map_err(|why| sources.refuse(asked, why))?;
         let listener = Listener {
             name: &relay.name,
@@ -95,7 +95,7 @@ impl<'a> Request<'a> {
         let provider = &self.relay.sign_in;
         let identity =
             sources.rules.injector(provider.name()).map_or(Ok(None), |it| it.resolve(sources, pod))?;
-        identity.and_then(|identity| provider.relaying(identity)).ok_or_else(|| {
+        identity.and_then(|identity| (self.relay.basis.downcast)(identity)).ok_or_else(|| {
             let (names, account) = (provider.names(), sources.object(Origin::ServiceAccount));
             let key = names.main_keys().next().map_or("", |key| &key.name);
             let way_out = match sources.rules.injector(provider.name()) {

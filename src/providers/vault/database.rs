@@ -4,10 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use reqwest::{Client, Method};
 use serde::Deserialize;
 
-use super::{
-    Role,
-    signin::{Jwt, TOKEN_HEADER},
-};
+use super::{Role, signin::TOKEN_HEADER};
 use crate::{
     decision::config_map::sha256,
     providers::relaying::DatabaseAccount,
@@ -42,7 +39,7 @@ impl StaticRole {
     }
 
     /// The password expires at its next rotation.
-    pub async fn read(&self, vault: &Jwt, client: &Client, token: &str) -> Result<Token<Credential>, Error> {
+    pub async fn read(&self, vault: &Role, client: &Client, token: &str) -> Result<Token<Credential>, Error> {
         #[derive(Deserialize)]
         struct Reply {
             data: Data,
@@ -63,7 +60,7 @@ impl StaticRole {
     }
 }
 
-impl Role<'_> {
+impl Role {
     /// Replaces a static role's password, and sets `user` to its name in the database.
     pub fn rotate(&self, account: &DatabaseAccount<'_>) -> String {
         let path = |kind: &str| format!("{}/{kind}/{}", account.scope, account.database.user);

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
+    Role,
     database::StaticRole,
-    signin::{Jwt, NAMESPACE_HEADER, SERVICE, TOKEN_HEADER},
+    signin::{NAMESPACE_HEADER, SERVICE, TOKEN_HEADER},
 };
 use crate::signin::{
     Context, Login,
@@ -21,7 +22,7 @@ use crate::signin::{
 /// How long a new connection waits for Vault before it tries the last password.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn signer(login: Jwt, route: &Route, context: Context) -> SharedSigner {
+pub fn signer(login: Role, route: &Route, context: Context) -> SharedSigner {
     let tokens = Tokens(Cached::new(login, context.clone()));
     let Some(database) = route.upstream.database() else { return Arc::new(tokens) };
     let role = StaticRole { mount: route.scope.clone(), name: database.user.clone() };
@@ -33,7 +34,7 @@ fn is_forbidden<T>(result: &Result<T, Error>) -> bool {
 }
 
 /// It logs in again, where it could renew: the roles that `trust` makes allow no renewal.
-struct Tokens(Cached<Jwt>);
+struct Tokens(Cached<Role>);
 
 impl Signer for Tokens {
     fn credential(&self) -> BoxFuture<'_, Result<Credential, Error>> {

@@ -26,7 +26,7 @@ const CHECK: &str = r#"def open($claim; $who): [.bound_claims[$claim] // empty] 
 /// For jq. A token's name ends with the value of its role's `user_claim`.
 const IS_OUR_TOKEN: &str = r#".data | (.path | endswith($login)) and any(.display_name | match("system:serviceaccount:.*").string; is($who))"#;
 
-impl Role<'_> {
+impl Role {
     /// Runs `body` with each role of the method in `$found`, and its name in `$role`.
     fn for_each_role(&self, body: &str) -> String {
         let roles = format!("auth/{}/role", self.path);

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use reqwest::{Client, Method, RequestBuilder};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{NAME, NAMESPACE, Role, TOKEN, VARIABLES, policy::FOR_PEOPLE};
@@ -23,17 +23,7 @@ pub const NAMESPACE_HEADER: &str = "x-vault-namespace";
 /// For a token that never expires.
 const DAY: u32 = 86_400;
 
-/// A login to one role.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Jwt {
-    url: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
-    path: String,
-    role: String,
-}
-
-impl Jwt {
+impl Role {
     /// `path` is below `/v1/`.
     pub fn request(&self, client: &Client, method: Method, path: &str) -> RequestBuilder {
         let request = client.request(method, format!("{}/v1/{path}", self.url.trim_end_matches('/')));
@@ -53,9 +43,29 @@ impl Jwt {
         SERVICE.send(revoke.header(TOKEN_HEADER, &token.secret), &token.secret).await.ok();
         who.map(Into::into)
     }
+
+    pub async fn who(&self, context: &Context) -> Result<SignedIn, Error> {
+        self.try_out(context, |token| async { Ok(token.who) }).await
+    }
+
+    pub fn permissions(&self) -> String {
+        self.vault("read", &["-field=token_policies", &self.role_path()])
+    }
+
+    pub fn remedy(&self, cause: Cause, caller: Caller<'_>) -> Option<String> {
+        let read_config = self.vault("read", &[&format!("auth/{}/config", self.path)]);
+        match cause {
+            Cause::Issuer => Some(read_config),
+            Cause::Keys => Some(format!(
+                "{}\n# If this shows jwt_validation_pubkeys, Vault uses only those keys. Replace them, or set oidc_discovery_url:\n{read_config}",
+                publish_keys(caller)
+            )),
+            _ => None,
+        }
+    }
 }
 
-impl Login for Jwt {
+impl Login for Role {
     type Scope = ();
     type Secret = Credential;
 
@@ -75,38 +85,11 @@ impl Login for Jwt {
         let (token, asked) = (&context.token.read()?, Timestamp::now());
         let login = self.request(&context.client, Method::POST, &format!("auth/{}/login", self.path));
         let Reply { auth } =
-            SERVICE.json(login.json(&json!({"role": self.role, "jwt": token})), token).await?;
-        let who = format!("the role {}, with the policies {}", self.role, strings(&auth.policies).join(", "));
+            SERVICE.json(login.json(&json!({"role": self.name, "jwt": token})), token).await?;
+        let who = format!("the role {}, with the policies {}", self.name, strings(&auth.policies).join(", "));
         let seconds = if auth.lease_duration == 0 { DAY } else { auth.lease_duration };
         let expires = asked + SignedDuration::from_secs(seconds.into());
         Ok(Token { secret: Credential::new(auth.client_token, who), expires })
-    }
-}
-
-impl Role<'_> {
-    pub fn login(&self) -> Jwt {
-        let (url, namespace) = (self.url.into(), self.namespace.map(Into::into));
-        Jwt { url, namespace, path: self.path.into(), role: self.name.into() }
-    }
-
-    pub async fn who(&self, context: &Context) -> Result<SignedIn, Error> {
-        self.login().try_out(context, |token| async { Ok(token.who) }).await
-    }
-
-    pub fn permissions(&self) -> String {
-        self.vault("read", &["-field=token_policies", &self.role_path()])
-    }
-
-    pub fn remedy(&self, cause: Cause, caller: Caller<'_>) -> Option<String> {
-        let read_config = self.vault("read", &[&format!("auth/{}/config", self.path)]);
-        match cause {
-            Cause::Issuer => Some(read_config),
-            Cause::Keys => Some(format!(
-                "{}\n# If this shows jwt_validation_pubkeys, Vault uses only those keys. Replace them, or set oidc_discovery_url:\n{read_config}",
-                publish_keys(caller)
-            )),
-            _ => None,
-        }
     }
 }
 
@@ -132,8 +115,8 @@ pub async fn whoami(env: &ContainerEnv) -> Option<Answer> {
     let who = async {
         env.forbid(TOKEN)?;
         let path = env.require(path)?.trim_start_matches("auth/");
-        let role =
-            Role { url: env.require(url)?, namespace: env.var(NAMESPACE), path, name: env.require(name)? };
+        let (url, name) = (env.require(url)?.into(), env.require(name)?.into());
+        let role = Role { url, namespace: env.var(NAMESPACE).map(Into::into), path: path.into(), name };
         role.who(&env.context(env.var("VAULT_CACERT"), token)?).await
     };
     Some(Answer::of(NAME, who.await))

@@ -43,7 +43,7 @@ pub(super) fn is_our_method(issuer: &str) -> String {
     )
 }
 
-impl Role<'_> {
+impl Role {
     /// Runs `create` if Vault has nothing at `path`, and else `otherwise` with what it has in `$found`.
     /// A read that fails in another way stops it, since a write would replace what is there.
     pub(super) fn create_or(&self, path: &str, create: &str, otherwise: &str) -> String {
@@ -102,21 +102,21 @@ impl Role<'_> {
         subjects: &BTreeSet<String>,
         several_vaults: bool,
     ) -> Vec<Block> {
-        let alias = several_vaults.then(|| Name::new(self.url.trim_start_matches("https://"), &[self.url]));
+        let alias = several_vaults.then(|| Name::new(self.url.trim_start_matches("https://"), &[&self.url]));
         let place = self.place();
-        let name = Name::new(self.path, &[&place, self.path]);
+        let name = Name::new(&self.path, &[&place, &self.path]);
         let method = Block::resource(METHOD, &name)
         .comment("If Vault has this auth method already, import it and each of its roles below, and read the plan.")
-        .provider("vault", alias.as_ref(), self.url)
-        .text("path", self.path)
+        .provider("vault", alias.as_ref(), &self.url)
+        .text("path", &self.path)
         .text("oidc_discovery_url", issuer)
         .text("bound_issuer", issuer);
         let role_name = &*self.name.to_lowercase();
         let role = Block::resource(
             "vault_jwt_auth_backend_role",
-            &Name::new(role_name, &[&place, self.path, role_name]),
+            &Name::new(role_name, &[&place, &self.path, role_name]),
         )
-        .provider("vault", alias.as_ref(), self.url)
+        .provider("vault", alias.as_ref(), &self.url)
         .reference("backend", METHOD, &name, "path")
         .text("role_name", role_name)
         .text("role_type", "jwt")
@@ -126,7 +126,7 @@ impl Role<'_> {
         .list("token_policies", [role_name])
         .number("token_ttl", TOKEN_SECONDS)
         .number("token_max_ttl", TOKEN_SECONDS);
-        let in_namespace = |block: Block| match self.namespace {
+        let in_namespace = |block: Block| match &self.namespace {
             Some(namespace) => block.text("namespace", namespace.trim_end_matches('/')),
             None => block,
         };

@@ -55,7 +55,8 @@ const DAY: i64 = 86_400;
 
 #[derive(Debug)]
 pub struct AwsIdentity {
-    pub mode: Mode,
+    /// `None` with Pod Identity, where the node's agent looks up an association in EKS.
+    pub role: Option<RoleArn>,
     pub audience: Audience,
     pub region: Option<Region>,
     pub region_purpose: Purpose,
@@ -69,13 +70,6 @@ pub struct AwsIdentity {
     pub blocks_node: bool,
     pub settings: Arc<Settings>,
     pub keys: Arc<Keys>,
-}
-
-#[derive(Debug)]
-pub enum Mode {
-    Irsa(RoleArn),
-    /// The role is chosen by an association in EKS, which the node's agent looks up.
-    PodIdentity,
 }
 
 impl AwsIdentity {
@@ -93,10 +87,7 @@ impl AwsIdentity {
     }
 
     pub fn role(&self) -> Option<&RoleArn> {
-        match &self.mode {
-            Mode::Irsa(role) => Some(role),
-            Mode::PodIdentity => None,
-        }
+        self.role.as_ref()
     }
 
     /// Whether another service than Amazon's holds the role.
@@ -171,9 +162,9 @@ impl Identity for AwsIdentity {
             ..Layout::default()
         };
         let agent = &self.settings.pod_identity;
-        match self.mode {
-            Mode::Irsa(_) => irsa,
-            Mode::PodIdentity => Layout {
+        match self.role {
+            Some(_) => irsa,
+            None => Layout {
                 volume: &agent.volume_name,
                 mount_path: &agent.mount_path,
                 token_path: &agent.token_path,

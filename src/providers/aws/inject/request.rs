@@ -2,7 +2,7 @@
 
 use super::{
     chain::{self, Chain},
-    identity::{AwsIdentity, Mode},
+    identity::AwsIdentity,
     keys, mode,
 };
 use crate::{
@@ -100,7 +100,7 @@ fn build(
     }
     let block_node = sources.switch(&keys::BLOCK_NODE).unwrap_or(settings.block_node_identity);
     let mut identity = AwsIdentity {
-        mode: Mode::PodIdentity,
+        role: None,
         audience: settings.pod_identity.audience.clone(),
         region,
         region_purpose,
@@ -137,7 +137,7 @@ fn build(
         }
         None => {}
     }
-    identity.mode = Mode::Irsa(first);
+    identity.role = Some(first);
     identity.audience =
         sources.setting(&keys.audience).unwrap_or_else(|| identity.configured_audience().clone());
     mode::choose(&mut identity, sources, pod)?;

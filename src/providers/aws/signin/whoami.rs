@@ -14,7 +14,7 @@ use crate::{
         endpoint::STS_URL,
         inject::{
             chain::{CONFIG_FILE, Hop},
-            identity::{AwsIdentity, Mode, POD_IDENTITY, REGIONS, ROLE, STATIC_KEY, TOKEN_FILE},
+            identity::{AwsIdentity, POD_IDENTITY, REGIONS, ROLE, STATIC_KEY, TOKEN_FILE},
         },
     },
     signin::{
@@ -59,7 +59,7 @@ fn role(text: &str) -> Result<RoleArn, Error> {
 fn identity(env: &ContainerEnv) -> Result<AwsIdentity, Error> {
     let (settings, is_irsa) = (Settings::default(), env.var(ROLE).or(env.var(TOKEN_FILE)).is_some());
     Ok(AwsIdentity {
-        mode: if is_irsa { Mode::Irsa(role(env.require(ROLE)?)?) } else { Mode::PodIdentity },
+        role: is_irsa.then(|| role(env.require(ROLE)?)).transpose()?,
         audience: settings.audience.clone(),
         region: None,
         region_purpose: Purpose::Setting,

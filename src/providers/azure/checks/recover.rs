@@ -3,15 +3,15 @@
 use serde_json::json;
 
 use crate::{
-    decision::container::UserContainer,
+    decision::{container::UserContainer, plan::Volumes},
     providers::{
         azure::{
-            CLIENT, MODE, TENANT,
+            Azure, CLIENT, MODE, TENANT,
             inject::identity::{AUTHORITY, CLIENT_ID, NO_CLIENT_WHO, TENANT_ID, TOKEN_FILE},
             settings::PUBLIC_AUTHORITY,
             signin::metadata,
         },
-        recovery::{Recovered, Served},
+        recovery::{Recovered, Recovery, Served, Wiring},
     },
 };
 
@@ -25,16 +25,19 @@ fn cloud(authority: Option<&str>) -> Option<&'static str> {
     }
 }
 
-pub fn from(served: &Served<'_>) -> Option<Recovered> {
-    let client = Some(served.who()?).filter(|who| *who != NO_CLIENT_WHO).unwrap_or_default();
-    let mode = served.given(metadata::ENDPOINT).map_or("", |_| "metadata");
-    let (cloud, tenant) = (cloud(served.given(AUTHORITY))?, served.given(TENANT_ID));
-    let section = json!({"cloud": cloud, "tenantId": tenant, "audience": served.audience()?});
-    Some(Recovered::with(section, [(&CLIENT, client), (&MODE, mode)]))
-}
+impl Recovery for Azure {
+    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
+        let client = Some(served.who()?).filter(|who| *who != NO_CLIENT_WHO).unwrap_or_default();
+        let mode = served.given(metadata::ENDPOINT).map_or("", |_| "metadata");
+        let (cloud, tenant) = (cloud(served.given(AUTHORITY))?, served.given(TENANT_ID));
+        let section = json!({"cloud": cloud, "tenantId": tenant, "audience": served.audience()?});
+        Some(Recovered::with(section, [(&CLIENT, client), (&MODE, mode)]))
+    }
 
-pub fn wired(container: &UserContainer<'_>) -> Option<Recovered> {
-    container.literal(TOKEN_FILE)?;
-    let annotations = [(&CLIENT, container.literal(CLIENT_ID)?), (&TENANT, container.literal(TENANT_ID)?)];
-    Some(Recovered::with(json!({"cloud": cloud(container.literal(AUTHORITY))?}), annotations))
+    fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
+        container.literal(TOKEN_FILE)?;
+        let annotations =
+            [(&CLIENT, container.literal(CLIENT_ID)?), (&TENANT, container.literal(TENANT_ID)?)];
+        Some(Ok(Recovered::with(json!({"cloud": cloud(container.literal(AUTHORITY))?}), annotations)))
+    }
 }

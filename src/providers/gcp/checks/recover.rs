@@ -12,14 +12,16 @@ use crate::{
     },
     providers::{
         gcp::{
+            Gcp,
             inject::{
+                adc,
                 identity::{CREDENTIALS, FEDERATION_NOTE, PROJECT},
                 keys::{self, Keys},
             },
             settings::Email,
             signin::metadata,
         },
-        recovery::{Recovered, Served, Wiring},
+        recovery::{Recovered, Recovery, Served, Wiring},
     },
 };
 
@@ -54,38 +56,44 @@ impl Seen<'_> {
     }
 }
 
-pub fn from(keys: &Keys, served: &Served<'_>) -> Option<Recovered> {
-    // In another universe, Google's usual addresses would be the wrong ones.
-    if served.given("GOOGLE_CLOUD_UNIVERSE_DOMAIN").is_some() {
-        return None;
+impl Recovery for Gcp {
+    fn recover(&self, served: &Served<'_>) -> Option<Recovered> {
+        // In another universe, Google's usual addresses would be the wrong ones.
+        if served.given("GOOGLE_CLOUD_UNIVERSE_DOMAIN").is_some() {
+            return None;
+        }
+        let seen = Seen {
+            federation: served.note(FEDERATION_NOTE)?,
+            token_audience: served.audience().unwrap_or_default(),
+            email: Some(served.who()?).filter(|who| who.parse::<Email>().is_ok()).unwrap_or_default(),
+            project: served.given(PROJECT),
+            mode: served.given(metadata::HOST).map_or("", |_| "metadata"),
+        };
+        Some(seen.recovered(&self.keys))
     }
-    let seen = Seen {
-        federation: served.note(FEDERATION_NOTE)?,
-        token_audience: served.audience().unwrap_or_default(),
-        email: Some(served.who()?).filter(|who| who.parse::<Email>().is_ok()).unwrap_or_default(),
-        project: served.given(PROJECT),
-        mode: served.given(metadata::HOST).map_or("", |_| "metadata"),
-    };
-    Some(seen.recovered(keys))
-}
 
-pub fn wired(keys: &Keys, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
-    let has_token = container.mounts.iter().any(|mount| volumes.has_token(&mount.name));
-    if let Some(why) = unreadable(container).filter(|_| has_token) {
-        let text = format!("sets {CREDENTIALS} to {}, {why}", quoted(container.literal(CREDENTIALS)?));
-        return Some(Err(Concern::fault("own-file", text, Remedy::None)));
+    fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
+        let has_token = container.mounts.iter().any(|mount| volumes.has_token(&mount.name));
+        if let Some(why) = unreadable(container).filter(|_| has_token) {
+            let text = format!("sets {CREDENTIALS} to {}, {why}", quoted(container.literal(CREDENTIALS)?));
+            return Some(Err(Concern::fault("own-file", text, Remedy::None)));
+        }
+        let file = file_of(container)?;
+        if file["token_url"].as_str().is_some_and(|url| !url.starts_with("https://sts.googleapis.com/")) {
+            return None;
+        }
+        let token = file["credential_source"]["file"].as_str()?;
+        let seen = Seen {
+            federation: file["audience"].as_str()?,
+            token_audience: volumes.audience_at(container, token).unwrap_or_default(),
+            email: impersonated(&file).unwrap_or_default(),
+            project: None,
+            mode: "file",
+        };
+        Some(Ok(seen.recovered(&self.keys)))
     }
-    let file = file_of(container)?;
-    if file["token_url"].as_str().is_some_and(|url| !url.starts_with("https://sts.googleapis.com/")) {
-        return None;
+
+    fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
+        adc::rebuild(self, served)
     }
-    let token = file["credential_source"]["file"].as_str()?;
-    let seen = Seen {
-        federation: file["audience"].as_str()?,
-        token_audience: volumes.audience_at(container, token).unwrap_or_default(),
-        email: impersonated(&file).unwrap_or_default(),
-        project: None,
-        mode: "file",
-    };
-    Some(Ok(seen.recovered(keys)))
 }
