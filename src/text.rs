@@ -1,6 +1,7 @@
-//! Plumbing for text: YAML, flags and terminals.
+//! Plumbing for text: YAML, JSON, flags and terminals.
 
 pub mod go_flags;
+pub mod json;
 pub mod terminal;
 pub mod yaml;
 

@@ -11,11 +11,9 @@ use crate::{
         identity::Grant,
         rules::Rules,
     },
-    inventory::{
-        credentials::containers::{Volume, list},
-        kinds::Link,
-    },
+    inventory::{credentials::containers::Volume, kinds::Link},
     k8s::api,
+    text::json::list,
 };
 
 /// A snapshot's Secrets and ConfigMaps, as one pod sees them.

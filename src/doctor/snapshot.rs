@@ -13,7 +13,7 @@ use super::target::Subject;
 use crate::{
     config::{Config, installation::ConfigProblem},
     decision::selector::Selector,
-    inventory::{Inventory, credentials::sources, kinds::Link},
+    inventory::{Inventory, credentials, kinds::Link},
     k8s::{api, issuer::Keys},
     manifests::Object,
     providers::checks::NodeLabels,
@@ -170,7 +170,7 @@ impl Objects {
         if let Ok(Some(Object { value, .. })) = &mut read {
             value["metadata"]["managedFields"].take();
             if link.api_version == "v1" {
-                for (key, text) in Vec::from_iter(sources::entries(value, link.kind == "Secret")) {
+                for (key, text) in Vec::from_iter(credentials::entries(value, link.kind == "Secret")) {
                     value["data"][key] = text.into();
                 }
             }

@@ -50,15 +50,14 @@ async fn list_whole<K: Resource<DynamicType = ()>>(
     namespace: Option<&str>,
     mut each: impl FnMut(&Object) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut whole = Ok(());
-    let mut read = |text: &str| {
+    let read = |text: &str| {
         let object = kinds::listed(text, &K::api_version(&()), &K::kind(&()))?;
         each(&object).with_context(|| format!("{}/{}", object.namespace().unwrap_or_default(), object.name()))
     };
-    let listed = Collection::of::<K>(namespace)
-        .list(client, |text| read(text).unwrap_or_else(|error| whole = Err(error)))
-        .await;
-    listed.map_err(Into::into).and(whole).with_context(|| format!("cannot read {}", K::plural(&())))
+    Collection::of::<K>(namespace)
+        .try_list(client, read)
+        .await
+        .with_context(|| format!("cannot read {}", K::plural(&())))
 }
 
 /// What [`walk`] finds. All templates come before the pods.

@@ -60,22 +60,6 @@ impl std::fmt::Display for Progress {
     }
 }
 
-/// Lists objects of any kind, for their metadata and, if they are pods, their spec.
-async fn list(
-    client: &Client,
-    collection: Collection,
-    mut each: impl FnMut(&Pod<'_>),
-) -> Result<(), api::Error> {
-    let mut whole = Ok(());
-    let parse = |object: &str| match serde_json::from_str(object) {
-        Ok(object) => each(&object),
-        // An inventory with a silent hole would pass for a complete one.
-        Err(error) => whole = Err(error.into()),
-    };
-    collection.list(client, parse).await?;
-    whole
-}
-
 impl Inventory {
     /// `namespace` is `None` for all of them.
     pub fn empty(survey: Survey, namespace: Option<&str>, installation: Option<Installation>) -> Self {
@@ -203,7 +187,9 @@ impl Inventory {
         Ok(self)
     }
 
-    pub fn add_account(&mut self, metadata: &Metadata<'_>) {
+    /// Takes the object as JSON.
+    pub fn add_account(&mut self, account: &str) -> Result<(), api::Error> {
+        let metadata = &Metadata::of(account)?;
         let (rules, key) =
             (&self.survey.config.rules, (metadata.namespace.to_string(), metadata.name.to_string()));
         let annotations = KeptMetadata::of_account(rules, metadata).annotations;
@@ -216,12 +202,15 @@ impl Inventory {
             self.writers.insert(key.clone(), writer.reference());
         }
         self.accounts.insert(key, Some(metadata.uid.to_string()));
+        Ok(())
     }
 
-    pub fn add_namespace(&mut self, metadata: &Metadata<'_>) {
+    pub fn add_namespace(&mut self, namespace: &str) -> Result<(), api::Error> {
+        let metadata = &Metadata::of(namespace)?;
         let (rules, name) = (&self.survey.config.rules, metadata.name.to_string());
         self.namespace_findings.insert(name.clone(), lint::namespace(rules, metadata));
         self.survey.namespaces.insert(name, KeptMetadata::of_namespace(rules, metadata));
+        Ok(())
     }
 
     /// `None` is every namespace.
@@ -231,11 +220,11 @@ impl Inventory {
         namespace: Option<&str>,
         progress: &Progress,
     ) -> Result<(), api::Error> {
-        let add = |account: &Pod<'_>| {
-            self.add_account(&account.metadata);
+        let add = |account: &str| {
             progress.accounts.update(|count| count + 1);
+            self.add_account(account)
         };
-        list(client, Collection::of::<ServiceAccount>(namespace).metadata_only(), add).await
+        Collection::of::<ServiceAccount>(namespace).metadata_only().try_list(client, add).await
     }
 
     /// It needs no right to list, and adds nothing if the ServiceAccount does not exist.
@@ -244,28 +233,23 @@ impl Inventory {
         client: &Client,
         (namespace, name): (&str, &str),
     ) -> Result<(), api::Error> {
-        if let Some(text) =
-            api::optional(api::get_text::<ServiceAccount>(client, Some(namespace), name).await)?
-        {
-            self.add_account(&Metadata::of(&text)?);
-        }
-        Ok(())
+        let text = api::get_text::<ServiceAccount>(client, Some(namespace), name).await;
+        api::optional(text)?.map_or(Ok(()), |text| self.add_account(&text))
     }
 
     pub async fn read_namespaces(&mut self, client: &Client) -> Result<(), api::Error> {
         let Some(name) = &self.namespace else {
             let all = Collection::of::<Namespace>(None).metadata_only();
-            return list(client, all, |namespace| self.add_namespace(&namespace.metadata)).await;
+            return all.try_list(client, |namespace| self.add_namespace(namespace)).await;
         };
         // A tenant may get its own Namespace, and not list any.
-        let text = api::get_text::<Namespace>(client, None, name).await?;
-        self.add_namespace(&Metadata::of(&text)?);
-        Ok(())
+        self.add_namespace(&api::get_text::<Namespace>(client, None, name).await?)
     }
 
     async fn read_pods(&self, client: &Client, progress: &Progress) -> Result<Usage, api::Error> {
         let (mut usage, mut seen) = (Usage::default(), HashSet::new());
-        let count = |pod: &Pod<'_>| {
+        let count = |pod: &str| {
+            let pod: &Pod<'_> = &serde_json::from_str(pod)?;
             // A page that is tried again repeats its pods.
             if seen.insert(pod.metadata.uid.to_string()) {
                 match self.installation.unread() {
@@ -276,8 +260,8 @@ impl Inventory {
                 }
                 progress.pods.update(|count| count + 1);
             }
+            Ok(())
         };
-        list(client, Collection::pods(self.namespace.as_deref(), None), count).await?;
-        Ok(usage)
+        Collection::pods(self.namespace.as_deref(), None).try_list(client, count).await.map(|()| usage)
     }
 }

@@ -94,6 +94,17 @@ impl Collection {
         self.pages_after(client, first, each).await
     }
 
+    /// The same where an object may be unreadable, since a list with a silent hole would pass for a whole one.
+    pub async fn try_list<E: From<Error>>(
+        &self,
+        client: &Client,
+        mut each: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut whole = Ok(());
+        self.list(client, |object| each(object).unwrap_or_else(|error| whole = Err(error))).await?;
+        whole
+    }
+
     pub(super) async fn pages_after(
         &self,
         client: &Client,

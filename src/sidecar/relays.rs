@@ -129,5 +129,5 @@ async fn report(State(relays): State<Arc<Mutex<Named>>>, uri: Uri, headers: Head
         };
         Answer { provider: name.clone(), result }
     });
-    sidecar::json(StatusCode::OK, serde_json::json!(join_all(reports).await).to_string())
+    sidecar::json(StatusCode::OK, serde_json::json!(join_all(reports).await))
 }

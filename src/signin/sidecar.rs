@@ -3,7 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Context as _;
-use axum::response::{IntoResponse, Response};
+use axum::{
+    Router,
+    extract::Request,
+    middleware,
+    response::{IntoResponse, Response},
+};
 use http::{HeaderMap, StatusCode, Uri, header, uri::Authority};
 use rustls::pki_types::CertificateDer;
 
@@ -61,22 +66,25 @@ impl Gate {
         sha256(word) == self.password
     }
 
-    pub fn refusal(&self, uri: &Uri, headers: &HeaderMap) -> Option<Response> {
-        let sent = headers.get(self.header).and_then(|sent| sent.to_str().ok());
-        if let Some(why) = objection(uri, headers, &[]) {
-            Some((StatusCode::FORBIDDEN, why).into_response())
-        } else if !sent.is_some_and(|sent| self.is_password(sent)) {
-            Some(
-                (StatusCode::UNAUTHORIZED, format!("the {} header is missing or wrong\n", self.header))
-                    .into_response(),
-            )
-        } else {
-            None
+    /// Stands before each of the routes.
+    pub fn before(self, routes: Router) -> Router {
+        routes.route_layer(middleware::map_request(move |request| std::future::ready(self.check(request))))
+    }
+
+    fn check(&self, request: Request) -> Result<Request, (StatusCode, String)> {
+        let sent = request.headers().get(self.header).and_then(|sent| sent.to_str().ok());
+        match objection(request.uri(), request.headers(), &[]) {
+            Some(why) => Err((StatusCode::FORBIDDEN, why.into())),
+            None if sent.is_some_and(|sent| self.is_password(sent)) => Ok(request),
+            None => {
+                Err((StatusCode::UNAUTHORIZED, format!("the {} header is missing or wrong\n", self.header)))
+            }
         }
     }
 }
 
-pub fn json(status: StatusCode, body: String) -> Response {
+pub fn json(status: StatusCode, body: impl ToString) -> Response {
+    let body = body.to_string();
     (status, [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], body)
         .into_response()
 }
@@ -88,7 +96,7 @@ pub fn failure(error: &Error) -> Response {
         other => ("temporarily_unavailable", other.to_string()),
     };
     let body = serde_json::json!({"error": code, "error_description": text, "code": code, "message": error.to_string()});
-    json(status_of(error), body.to_string())
+    json(status_of(error), body)
 }
 
 /// These keep an application that can be tricked into fetching a URL from giving its credentials away.

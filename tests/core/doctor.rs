@@ -65,7 +65,7 @@ fn add_account(snapshot: &mut Snapshot, name: &str, annotations: &Value) -> Valu
     let (namespace, name) = name.split_once('/').unwrap_or(("shop", name));
     let metadata = json!({"namespace": namespace, "name": name, "annotations": annotations});
     let account = object(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
-    snapshot.inventory.add_account(&account.metadata().unwrap());
+    snapshot.inventory.add_account(&account.value.to_string()).unwrap();
     account.value
 }
 

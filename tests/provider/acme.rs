@@ -78,12 +78,14 @@ fn sidecar_routes(flags: &ArgMatches, shared: &Shared) -> anyhow::Result<Option<
     let flags = SIDECAR_FLAGS.map(|flag| flags.get_one::<String>(flag).cloned());
     let [Some(url), Some(team), Some(file)] = flags else { return Ok(None) };
     let tokens = Arc::new(Cached::new(TeamLogin { url, team }, shared.context(file.into(), None)?));
-    let gate = shared.gate("Authorization")?;
-    let answer = async move |uri: http::Uri, headers: http::HeaderMap| match gate.refusal(&uri, &headers) {
-        Some(refusal) => Err(refusal),
-        None => tokens.get(()).await.map(|token| token.secret).map_err(|error| sidecar::failure(&error)),
+    let answer = async move || {
+        tokens.get(()).await.map(|token| token.secret).map_err(|error| sidecar::failure(&error))
     };
-    Ok(Some(axum::Router::new().route("/acme/token", axum::routing::get(answer))))
+    Ok(Some(
+        shared
+            .gate("Authorization")?
+            .before(axum::Router::new().route("/acme/token", axum::routing::get(answer))),
+    ))
 }
 
 fn whoami(env: &ContainerEnv) -> LocalBoxFuture<'_, Vec<Answer>> {

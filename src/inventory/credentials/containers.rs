@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::{
     inventory::kinds::Link,
     providers::credentials::{Catalog, Summary},
+    text::json::{list, text},
 };
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -45,19 +46,6 @@ pub struct Volume {
     pub tokens: Vec<(String, String)>,
     /// Whether a part of another kind may hold any file.
     pub has_other_files: bool,
-}
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Manifests may hold a number or a boolean where the API server takes only text.
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    }
 }
 
 impl Container {

@@ -6,6 +6,7 @@ use super::Run;
 use crate::{
     decision::{self, pod::Pod},
     manifests::{Error, Object},
+    text::json::list,
 };
 
 impl Run<'_> {
@@ -81,12 +82,7 @@ fn knative_features(object: &Object, pointer: &str) -> Vec<&'static str> {
         return Vec::new();
     };
     let spec = &template["spec"];
-    let mut variables = spec["containers"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|each| each["env"].as_array())
-        .flatten();
+    let mut variables = list(&spec["containers"]).iter().flat_map(|each| list(&each["env"]));
     let features = [
         (
             "kubernetes.podspec-fieldref",

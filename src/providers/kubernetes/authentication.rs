@@ -2,9 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::trust::{
-    Caller, Verdict, difference, one_or_many, strings,
-    verdict::{Clause, Reading, Subjects},
+use crate::{
+    text::json::list,
+    trust::{
+        Caller, Verdict, difference, one_or_many, strings,
+        verdict::{Clause, Reading, Subjects},
+    },
 };
 
 const KIND: &str = "AuthenticationConfiguration";
@@ -92,12 +95,8 @@ impl<'a> Authenticator<'a> {
         strings(&self.0["issuer"]["audiences"])
     }
 
-    fn rules(self, key: &str) -> &'a [Value] {
-        self.0[key].as_array().map_or(&[], Vec::as_slice)
-    }
-
     fn pins(self) -> impl Iterator<Item = Vec<String>> {
-        self.rules("claimValidationRules").iter().filter_map(subjects)
+        list(&self.0["claimValidationRules"]).iter().filter_map(subjects)
     }
 
     fn evaluate(self, caller: Caller<'_>) -> Verdict {
@@ -105,7 +104,7 @@ impl<'a> Authenticator<'a> {
         if let Some(pins) = self.pins().find(|pins| !pins.contains(&subject)) {
             return Verdict::Differs(difference("the subject", &pins.join(", "), &subject));
         }
-        let rules = self.rules("claimValidationRules").len() + self.rules("userValidationRules").len();
+        let rules = list(&self.0["claimValidationRules"]).len() + list(&self.0["userValidationRules"]).len();
         if rules > self.pins().count() {
             return Verdict::NotJudged("cannot judge a validation rule other than a list of subjects".into());
         }

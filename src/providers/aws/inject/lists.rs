@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{decision::keys::Annotations, providers::aws::Keys};
+use crate::{decision::keys::Annotations, providers::aws::Keys, text::json};
 
 /// Parses JSON, taking a blank text as an empty list.
 fn parse<'a, T: Deserialize<'a> + Default>(text: &'a str) -> serde_json::Result<T> {
@@ -92,9 +92,5 @@ fn annotation<'k>(keys: &'k Keys, field: &str, value: Value) -> Option<(&'k str,
         "tokenexpiration" if value != 0 => &*keys.expiration.name,
         _ => return None,
     };
-    match value {
-        Value::Null => None,
-        Value::String(text) => Some((key, text)),
-        other => Some((key, other.to_string())),
-    }
+    (!value.is_null()).then(|| (key, json::text(&value)))
 }

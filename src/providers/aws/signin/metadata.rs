@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use axum::{Router, extract::State, response::Response, routing::get};
-use http::{HeaderMap, StatusCode, Uri};
+use http::StatusCode;
 use serde_json::json;
 
 use super::sts::{ANY_REGION, SIDECAR_SECONDS, Start, Sts};
@@ -25,7 +25,7 @@ use crate::{
     },
     signin::{
         cached::Cached,
-        sidecar::{self, Gate, Shared},
+        sidecar::{self, Shared},
     },
 };
 
@@ -107,19 +107,16 @@ impl Flags {
                 self.aws_assume_role.map(|role| Hop { role, external_id: self.aws_external_id }),
             ),
         };
-        let server = Arc::new((shared.gate("Authorization")?, Cached::new(sts, context), last));
-        Ok(Some(Router::new().route(PATH, get(credentials)).with_state(server)))
+        let routes = Router::new()
+            .route(PATH, get(credentials))
+            .with_state(Arc::new((Cached::new(sts, context), last)));
+        Ok(Some(shared.gate("Authorization")?.before(routes)))
     }
 }
 
-/// With the role that callers end up in.
-type Server = Arc<(Gate, Cached<Sts>, String)>;
-
-async fn credentials(State(server): State<Server>, uri: Uri, headers: HeaderMap) -> Response {
-    let (gate, sessions, role) = &*server;
-    if let Some(refusal) = gate.refusal(&uri, &headers) {
-        return refusal;
-    }
+/// The state has the role that callers end up in.
+async fn credentials(State(server): State<Arc<(Cached<Sts>, String)>>) -> Response {
+    let (sessions, role) = &*server;
     let credentials = match sessions.get(()).await {
         Ok(session) => session.secret.credentials,
         Err(error) => return sidecar::failure(&error),
@@ -131,5 +128,5 @@ async fn credentials(State(server): State<Server>, uri: Uri, headers: HeaderMap)
         "Token": credentials.session_token,
         "Expiration": format!("{:.0}", credentials.expiration),
     });
-    sidecar::json(StatusCode::OK, reply.to_string())
+    sidecar::json(StatusCode::OK, reply)
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use axum::{Router, extract::State, response::Response, routing::get};
-use http::{HeaderMap, StatusCode, Uri};
+use http::{StatusCode, Uri};
 use serde_json::json;
 
 use super::entra::Entra;
@@ -20,7 +20,7 @@ use crate::{
     },
     signin::{
         cached::Cached,
-        sidecar::{self, Gate, Shared},
+        sidecar::{self, Shared},
     },
 };
 
@@ -60,11 +60,6 @@ pub struct Flags {
     azure_authority_url: String,
 }
 
-struct Server {
-    gate: Gate,
-    tokens: Cached<Entra>,
-}
-
 impl Flags {
     pub fn routes(self, shared: &Shared) -> anyhow::Result<Option<Router>> {
         let (Some(token_file), Some(client_id), Some(tenant)) =
@@ -77,27 +72,19 @@ impl Flags {
             tenant: tenant.to_string(),
             client_id: client_id.to_string(),
         };
-        let tokens = Cached::new(entra, shared.context(token_file, None)?);
-        let server = Arc::new(Server { gate: shared.gate(HEADER)?, tokens });
+        let tokens = Arc::new(Cached::new(entra, shared.context(token_file, None)?));
         // Some SDKs add a slash.
-        Ok(Some(
-            Router::new().route(PATH, get(token)).route(&format!("{PATH}/"), get(token)).with_state(server),
-        ))
+        let routes = Router::new().route(PATH, get(token)).route(&format!("{PATH}/"), get(token));
+        Ok(Some(shared.gate(HEADER)?.before(routes.with_state(tokens))))
     }
 }
 
-async fn token(State(server): State<Arc<Server>>, uri: Uri, headers: HeaderMap) -> Response {
-    if let Some(refusal) = server.gate.refusal(&uri, &headers) {
-        return refusal;
-    }
+async fn token(State(tokens): State<Arc<Cached<Entra>>>, uri: Uri) -> Response {
     let query: HashMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
     let invalid = |why: &str| {
-        sidecar::json(
-            StatusCode::BAD_REQUEST,
-            json!({"error": "invalid_request", "error_description": why}).to_string(),
-        )
+        sidecar::json(StatusCode::BAD_REQUEST, json!({"error": "invalid_request", "error_description": why}))
     };
-    let ours = &server.tokens.login().client_id;
+    let ours = &tokens.login().client_id;
     // To answer with the pod's identity would hide that the caller wanted another.
     let selectors = ["client_id", "clientid", "object_id", "principal_id", "mi_res_id", "msi_res_id"];
     if selectors
@@ -111,11 +98,11 @@ async fn token(State(server): State<Arc<Server>>, uri: Uri, headers: HeaderMap) 
     else {
         return invalid("the parameter resource must name one resource");
     };
-    match server.tokens.get(resource.clone()).await {
+    match tokens.get(resource.clone()).await {
         Ok(token) => {
             let expires_on = token.expires.as_second().to_string();
             let reply = json!({"access_token": token.secret, "expires_on": expires_on, "resource": resource, "token_type": "Bearer", "client_id": ours});
-            sidecar::json(StatusCode::OK, reply.to_string())
+            sidecar::json(StatusCode::OK, reply)
         }
         Err(error) => sidecar::failure(&error),
     }

@@ -7,8 +7,9 @@ use super::{IMPERSONATION_ROLE, Names};
 use crate::{
     k8s::issuer::{SUBJECT_PREFIX, subject},
     providers::gcp::{Federation, Gcp, inject::identity::GcpIdentity},
+    text::json::list,
     trust::{
-        Caller, Verdict, difference, one_or_many, strings,
+        Caller, Verdict, difference, strings,
         verdict::{Clause, Reading, Subjects},
     },
 };
@@ -50,10 +51,6 @@ impl Grant<'_> {
         let condition = self.is_conditional.then_some("only Google can judge the binding's condition");
         condition.or(self.doubt).map_or(Verdict::Admits, |why| Verdict::NotJudged(why.into()))
     }
-}
-
-fn bindings(policy: &Value) -> &[Value] {
-    policy.get("bindings").map_or(&[], one_or_many)
 }
 
 fn is_public(binding: &Value) -> bool {
@@ -126,7 +123,7 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         email.is_none() || [IMPERSONATION_ROLE, "roles/iam.serviceAccountTokenCreator"].contains(&role)
     };
     let members = || {
-        bindings(policy)
+        list(&policy["bindings"])
             .iter()
             .flat_map(|it| strings(&it["members"]).into_iter().map(move |member| (it, member)))
     };
@@ -138,7 +135,7 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
     let grants_to = |scope| granting.iter().any(|grant| grant.scope == scope && !grant.is_conditional);
     let not_judged = |why: &str| Verdict::NotJudged(why.into());
 
-    if bindings(policy)
+    if list(&policy["bindings"])
         .iter()
         .any(|binding| is_public(binding) && lets_act(binding["role"].as_str().unwrap_or_default()))
     {
@@ -199,7 +196,7 @@ pub fn read<'a>(gcp: &'a Gcp, policy: &'a Value, issuer: Option<&str>) -> Vec<Re
         });
         reading
     };
-    bindings(policy).iter().map(reading).collect()
+    list(&policy["bindings"]).iter().map(reading).collect()
 }
 
 fn add_member<'a>(

@@ -12,6 +12,7 @@ use crate::{
             policy::{Decision, Fact, Given, Policy, Request, may_apply},
         },
     },
+    text::json::list,
     trust::{
         Caller, Verdict, difference, one_or_many, strings,
         verdict::{Clause, Reading, Subjects},
@@ -31,12 +32,10 @@ pub struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    fn list(self, field: &str) -> &'a [Value] {
-        self.document.get(field).map_or(&[], one_or_many)
-    }
-
     fn providers(self) -> impl Iterator<Item = &'a Value> {
-        self.list("providers").iter().filter(move |provider| provider["config"]["issuer"] == self.issuer)
+        list(&self.document["providers"])
+            .iter()
+            .filter(move |provider| provider["config"]["issuer"] == self.issuer)
     }
 
     fn request(self, subject: Given) -> Request<'static> {
@@ -68,7 +67,8 @@ impl<'a> File<'a> {
     /// All of the role's policies as one.
     fn permissions(self, role: &Value) -> Value {
         let names = strings(&role["attachedPolicies"]);
-        let attached = self.list("policies").iter().filter(|it| names.iter().any(|name| it["name"] == *name));
+        let attached =
+            list(&self.document["policies"]).iter().filter(|it| names.iter().any(|name| it["name"] == *name));
         json!({"Statement": Vec::from_iter(attached.flat_map(|it| one_or_many(&it["document"]["Statement"])))})
     }
 
@@ -79,7 +79,7 @@ impl<'a> File<'a> {
         if let Some(other) = provider["config"]["clientId"].as_str().filter(|theirs| *theirs != audience) {
             return Verdict::Differs(difference("the audience", other, audience));
         }
-        let Some(role) = self.list("roles").iter().find(|role| role["roleName"] == name) else {
+        let Some(role) = list(&self.document["roles"]).iter().find(|role| role["roleName"] == name) else {
             return Verdict::Differs("SeaweedFS has no such role".into());
         };
         let session = Request { principal: None, action: "s3:GetObject", facts: session_facts(caller) };
@@ -131,7 +131,7 @@ impl<'a> File<'a> {
                 ..Reading::default()
             }
         };
-        self.list("roles").iter().map(reading).collect()
+        list(&self.document["roles"]).iter().map(reading).collect()
     }
 }
 
