@@ -4,7 +4,10 @@ pub mod inputs;
 pub mod installation;
 mod schema;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use clap::ArgMatches;
 use schemars::JsonSchema;
@@ -35,6 +38,8 @@ pub const MOST_BINDINGS: usize = 2000;
 /// Enough of them to know a file of the chart's values.
 const CHART_VALUES: [&str; 6] = ["config", "image", "replicaCount", "guard", "tls", "issuer"];
 
+static SHARED: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(Shared).to_value());
+
 /// The keys that belong to no provider.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -52,19 +57,6 @@ struct Shared {
     #[serde(deserialize_with = "or_default")]
     sidecar: sidecar::Settings,
     keep_unused_files: Option<Seconds<1, { 1 << 32 }>>,
-}
-
-impl Shared {
-    const KEYS: [&str; 8] = [
-        "lookup",
-        "bindings",
-        "allow",
-        "namespaceSelector",
-        "warnOnly",
-        "drift",
-        "sidecar",
-        "keepUnusedFiles",
-    ];
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -139,8 +131,9 @@ impl Reader {
     pub fn parse(&self, text: &str) -> Result<Config, Error> {
         yaml::check_config_size(text)?;
         let fault = |path: &[&str], why: &str| Err(Error::at(text, path, why.into()));
-        let known: Vec<_> =
-            self.definitions.iter().map(|definition| definition.section).chain(Shared::KEYS).collect();
+        let shared = SHARED["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key);
+        let known =
+            Vec::from_iter(self.definitions.iter().map(|definition| definition.section).chain(shared));
         let keys = yaml::read::<Option<BTreeMap<String, IgnoredAny>>>(text)?.unwrap_or_default();
         if let Some(key) = keys.keys().find(|key| CHART_VALUES.contains(&key.as_str())) {
             let why = "is one of the chart's values. podvisa's config is only what they have under config, \
@@ -150,26 +143,17 @@ impl Reader {
         if let Some(key) = keys.keys().find(|key| !known.contains(&key.as_str())) {
             return fault(&[key], &Error::about_unknown_key(key, &known));
         }
-        let Shared {
-            lookup,
-            bindings,
-            allow,
-            namespace_selector,
-            warn_only,
-            drift,
-            sidecar,
-            keep_unused_files,
-        } = yaml::read::<Option<Shared>>(text)?.unwrap_or_default();
+        let shared = yaml::read::<Option<Shared>>(text)?.unwrap_or_default();
         // This is what is left when the last entry is commented out, and it could mean all or nothing.
-        if allow.is_none() && keys.contains_key("allow") {
+        if shared.allow.is_none() && keys.contains_key("allow") {
             let why =
                 "has no value. Write [] to allow only what bindings give, or remove the key to allow all";
             return fault(&["allow"], why);
         }
-        if let Some((at, why)) = namespace_selector.fault() {
+        if let Some((at, why)) = shared.namespace_selector.fault() {
             return fault(&["namespaceSelector", "matchExpressions", &at.to_string()], why);
         }
-        if !sidecar.resources.is_valid() {
+        if !shared.sidecar.resources.is_valid() {
             return fault(&["sidecar", "resources"], "has a request above its limit");
         }
         let mut providers: Vec<Arc<dyn Provider>> = Vec::new();
@@ -184,18 +168,17 @@ impl Reader {
                 providers.push(provider);
             }
         }
-        let mut config = Config { lookup, drift, rules: rules(&providers, bindings, sidecar), providers };
-        if let Some(time) = keep_unused_files {
-            config.rules.keep_unused_files = time.duration();
-        }
-        for (at, entry) in allow.iter().flatten().enumerate() {
-            if let Some((provider, why)) = entry.unknown_provider(&config.rules) {
+        let mut rules = rules(&providers, shared.bindings, shared.sidecar);
+        rules.keep_unused_files = shared.keep_unused_files.map_or(rules.keep_unused_files, Seconds::duration);
+        for (at, entry) in shared.allow.iter().flatten().enumerate() {
+            if let Some((provider, why)) = entry.unknown_provider(&rules) {
                 return fault(&["allow", &at.to_string(), "identities", provider], &why);
             }
         }
-        config.rules.allow = allow;
-        config.rules.namespace_selector = namespace_selector;
-        config.rules.warn_only = warn_only.try_into().ok();
+        rules.allow = shared.allow;
+        rules.namespace_selector = shared.namespace_selector;
+        rules.warn_only = shared.warn_only.try_into().ok();
+        let config = Config { lookup: shared.lookup, drift: shared.drift, rules, providers };
         config.check_bindings(text)?;
         Ok(config)
     }

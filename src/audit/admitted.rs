@@ -173,32 +173,32 @@ impl<'a> Index<'a> {
     }
 
     fn apply(&self, clause: &Clause<'_>, access: Option<&AccessOf<'_>>, rule: &mut Audited<'a>) {
+        let mut callers = Vec::new();
         for subjects in &clause.subjects {
             match subjects {
                 Subjects::Exactly(subject) => {
-                    let caller = self.by_subject.get(subject).copied().or_else(|| self.absent(subject));
-                    caller.into_iter().for_each(|caller| self.judge(clause, access, caller, rule));
+                    callers.extend(self.by_subject.get(subject).copied().or_else(|| self.absent(subject)))
                 }
                 // A new ServiceAccount gets a new UID, so one that is gone opens nothing.
-                Subjects::Uid(uid) => self
-                    .by_uid
-                    .get(&**uid)
-                    .into_iter()
-                    .for_each(|caller| self.judge(clause, access, *caller, rule)),
+                Subjects::Uid(uid) => callers.extend(self.by_uid.get(&**uid).copied()),
                 Subjects::Like(text) => {
-                    let place = self
-                        .inventory
-                        .context
-                        .as_ref()
-                        .map(|context| format!(" in {context}"))
-                        .unwrap_or_default();
+                    let place = self.inventory.context.as_ref().map(|context| format!(" in {context}"));
                     let which = if text == "*" { String::new() } else { format!(" that matches {text}") };
-                    rule.too_wide.insert(format!("admits any ServiceAccount{place}{which}"));
+                    rule.too_wide
+                        .insert(format!("admits any ServiceAccount{}{which}", place.unwrap_or_default()));
                     let pattern = WildMatch::new(text);
                     let matching = self.by_subject.iter().filter(|(subject, _)| pattern.matches(subject));
-                    matching.for_each(|(_, caller)| self.judge(clause, access, *caller, rule));
+                    callers.extend(matching.map(|(_, caller)| *caller));
                 }
             }
+        }
+        for caller in callers {
+            let doubt = match (clause.judge)(caller) {
+                Verdict::Differs(_) | Verdict::Denies(_) | Verdict::OtherTarget(_) => continue,
+                Verdict::NotJudged(why) => Some(why),
+                _ => None,
+            };
+            self.admit(caller, doubt, access.map(|of| of(caller)), rule);
         }
     }
 
@@ -207,21 +207,6 @@ impl<'a> Index<'a> {
         let (namespace, name) = subject.strip_prefix(SUBJECT_PREFIX)?.split_once(':')?;
         let was_read = self.inventory.namespace.as_deref().is_none_or(|only| only == namespace);
         was_read.then(|| self.inventory.caller(namespace, name))
-    }
-
-    fn judge(
-        &self,
-        clause: &Clause<'_>,
-        access: Option<&AccessOf<'_>>,
-        caller: Caller<'_>,
-        rule: &mut Audited<'a>,
-    ) {
-        let doubt = match (clause.judge)(caller) {
-            Verdict::Differs(_) | Verdict::Denies(_) | Verdict::OtherTarget(_) => return,
-            Verdict::NotJudged(why) => Some(why),
-            _ => None,
-        };
-        self.admit(caller, doubt, access.map(|of| of(caller)), rule);
     }
 
     fn admit(

@@ -117,7 +117,7 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
             identity: Some(key.1),
             further_roles: targets.iter().filter(|it| it.is_optional).map(|it| it.name.clone()).collect(),
             audience: has_config.then(|| identity.layout().audience.into()),
-            source: origin.map(source),
+            source: origin.map(Into::into),
             targets: targets.into_iter().map(|target| target.name).collect(),
             ..row
         });
@@ -126,23 +126,13 @@ fn add_account<'a>(rows: &mut Vec<Row<'a>>, inventory: &'a Inventory, account: &
         rows.push(without_identity(Some(provider), "not-served", reason));
     }
     for ((provider, who), count) in counts.unwrap_or_default() {
-        let source = Some(source(Origin::Pod));
+        let source = Some(Origin::Pod.into());
         rows.push(Row { provider: Some(provider), identity: Some(who), source, ..row(Some(count)) });
     }
 }
 
 pub(super) fn targets(inventory: &Inventory, identity: &dyn Identity) -> Vec<Target> {
     inventory.survey.config.principal(identity).map_or_else(|| vec![identity.who().into()], |it| it.targets())
-}
-
-fn source(origin: Origin) -> &'static str {
-    match origin {
-        Origin::Binding => "binding",
-        Origin::List => "list",
-        Origin::Namespace => "namespace",
-        Origin::ServiceAccount => "annotation",
-        Origin::Pod => "pod",
-    }
 }
 
 fn mark_shared<'a>(rows: &mut [Row<'a>], inventories: &'a [Inventory]) {

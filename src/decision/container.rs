@@ -38,6 +38,14 @@ pub enum FileContent<'a> {
 }
 
 impl<'a> UserContainer<'a> {
+    /// With nothing taken out.
+    pub fn of(whole: &'a Container<'a>) -> Self {
+        let (blanks, env): (Vec<_>, _) = whole.env.iter().partition(|variable| variable.is_blank());
+        let blanks = blanks.into_iter().map(|variable| &*variable.name).collect();
+        let (mounts, has_env_from) = (whole.volume_mounts.iter().collect(), !whole.env_from.is_empty());
+        Self { whole, env, blanks, mounts, has_env_from, files: None }
+    }
+
     pub fn name(&self) -> &'a str {
         &self.whole.name
     }

@@ -1,5 +1,7 @@
 //! Whether a pod that is already running has the identity that it asks for now.
 
+use strum::VariantArray;
+
 use super::{
     Context, Decision, Target, assess,
     identity::{Dir, Identity, Purpose},
@@ -10,7 +12,8 @@ use super::{
     values::quoted,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::AsRefStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Missing,
     Outdated,
@@ -21,17 +24,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Missing, Self::Outdated, Self::Foreign, Self::Unusable];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Missing => "missing",
-            Self::Outdated => "outdated",
-            Self::Foreign => "foreign",
-            Self::Unusable => "unusable",
-        }
-    }
-
     /// Whether a new pod is sure to be better off. A foreign value may stand in the template.
     pub fn is_repairable(self) -> bool {
         matches!(self, Self::Missing | Self::Outdated)

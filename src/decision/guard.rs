@@ -25,6 +25,7 @@ use super::{
     values::SEPARATORS,
     verifier,
 };
+use crate::decision::sources::Origin;
 
 /// How every message of the guard begins.
 pub const MESSAGE_START: &str = "podvisa did not review this pod";
@@ -317,7 +318,7 @@ fn names_in(list: &str) -> String {
 
 /// What `Listed::together` gives.
 fn names_in_both(key: &Key) -> String {
-    names_in(&format!("{} + ',' + {}", cel::value(cel::Source::Pod, key), cel::nearest_beyond_pod(key)))
+    names_in(&format!("{} + ',' + {}", cel::value(Origin::Pod, key), cel::nearest_beyond_pod(key)))
 }
 
 fn asking_keys(rules: &Rules) -> impl Iterator<Item = &DecidingKey> {

@@ -6,7 +6,7 @@ use super::{
     finding::{Finding, Kind},
     identity::Identities,
     injector::Injector,
-    keys::{Carrier, Effect},
+    keys::Effect,
     plan::{Volumes, concerns::is_served_by_another},
     pod::Pod,
     record::Owned,
@@ -28,27 +28,17 @@ pub fn check(sources: &Sources<'_>, pod: &Pod<'_>, identities: &Identities) {
     for typed in account.namespace_annotations.iter() {
         // A ServiceAccount that has the real key does not go by its Namespace.
         let real = |name: &str| on_account(name).or(account.namespace_annotations.get(name));
-        judge.near_miss(typed, Origin::Namespace, |key| key.counts_on(Carrier::Namespace), real);
+        judge.near_miss(typed, Origin::Namespace, false, real);
     }
     for typed in account.annotations.iter() {
-        judge.near_miss(
-            typed,
-            Origin::ServiceAccount,
-            |key| key.counts_on(Carrier::ServiceAccount),
-            on_account,
-        );
+        judge.near_miss(typed, Origin::ServiceAccount, false, on_account);
     }
     for typed in metadata.annotations.iter() {
-        judge.near_miss(
-            typed,
-            Origin::Pod,
-            |key| key.counts_on(Carrier::Pod),
-            |name| metadata.annotations.get(name),
-        );
+        judge.near_miss(typed, Origin::Pod, false, |name| metadata.annotations.get(name));
         judge.on_the_pod(typed, false);
     }
     for typed in metadata.labels.iter() {
-        judge.near_miss(typed, Origin::Pod, |key| key.is_label, |name| metadata.labels.get(name));
+        judge.near_miss(typed, Origin::Pod, true, |name| metadata.labels.get(name));
         judge.on_the_pod(typed, true);
     }
 }
@@ -62,14 +52,15 @@ impl Judge<'_> {
         &self,
         (name, value): (&str, &str),
         origin: Origin,
-        counts_here: impl Fn(&DecidingKey) -> bool,
+        is_label: bool,
         value_of: impl Fn(&str) -> Option<&'v str>,
     ) {
         let Some(key) = self.sources.rules.deciding_key_near(name).filter(|key| key.name != name) else {
             return;
         };
         let is_set = |value: &str| key.is_label || !value.trim().is_empty();
-        if !counts_here(key) || !is_set(value) || value_of(&key.name).is_some_and(is_set) {
+        let counts_here = if is_label { key.is_label } else { key.counts_on(origin.carrier()) };
+        if !counts_here || !is_set(value) || value_of(&key.name).is_some_and(is_set) {
             return;
         }
         let matters = match (self.injector(key), asks(key, value)) {

@@ -102,7 +102,7 @@ impl Plan {
             }
             plan.chosen.push(chosen);
         }
-        plan.sidecar.take_if(|sidecar| sidecar.mounts.is_empty());
+        plan.sidecar.take_if(|sidecar| sidecar.helper.mounts.is_empty());
         plan.verifier.take_if(|verifier| verifier.is_idle());
         planner.record(&mut plan);
         plan

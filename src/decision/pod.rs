@@ -59,6 +59,7 @@ pub struct Spec<'a> {
     pub containers: List<Container<'a>, MOST_CONTAINERS>,
     pub volumes: List<Volume<'a>, MOST_VOLUMES>,
     pub restart_policy: Text<'a>,
+    pub node_name: Text<'a>,
     pub host_network: Option<bool>,
     pub host_aliases: List<HostAlias<'a>>,
     pub security_context: Option<SecurityContext<'a>>,

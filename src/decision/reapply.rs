@@ -44,7 +44,7 @@ pub fn restore(rules: &Rules, stored: &Value, new: &Value) -> Patch {
 }
 
 pub(super) fn items<'a>(pod: &'a Value, path: &str) -> &'a [Value] {
-    pod.pointer(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    pod.pointer(path).map_or(&[], crate::text::json::list)
 }
 
 fn is_blank(item: &Value) -> bool {

@@ -161,22 +161,10 @@ impl<'a> Owned<'a> {
     }
 
     pub fn strip(&self, container: &'a Container<'a>) -> UserContainer<'a> {
-        UserContainer {
-            whole: container,
-            files: None,
-            blanks: container
-                .env
-                .iter()
-                .filter(|variable| variable.is_blank())
-                .map(|variable| &*variable.name)
-                .collect(),
-            env: container
-                .env
-                .iter()
-                .filter(|variable| !self.variable(container, variable) && !variable.is_blank())
-                .collect(),
-            mounts: container.volume_mounts.iter().filter(|mount| !self.mount(container, mount)).collect(),
-            has_env_from: !container.env_from.iter().all(|source| self.env_source(source)),
-        }
+        let mut own = UserContainer::of(container);
+        own.env.retain(|variable| !self.variable(container, variable));
+        own.mounts.retain(|mount| !self.mount(container, mount));
+        own.has_env_from = !container.env_from.iter().all(|source| self.env_source(source));
+        own
     }
 }

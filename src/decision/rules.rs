@@ -1,6 +1,6 @@
 //! What the config means for pods: the providers, the bindings, what is allowed, and the sidecar.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Deref, sync::Arc, time::Duration};
 
 use super::{
     allow,
@@ -219,6 +219,12 @@ impl Rules {
     /// Whether a variable of this name decides who the pod is.
     pub fn identifies(&self, variable: &str) -> bool {
         self.names().flat_map(|names| &names.identifying).any(|name| name == variable)
+    }
+
+    /// Those of the sidecar's arguments that decide who the pod is.
+    pub fn identifying_args<'a>(&self, args: &'a [impl Deref<Target = str>]) -> Vec<&'a str> {
+        let starts = self.names().flat_map(|names| names.identifying_flags);
+        args.iter().map(|arg| &**arg).filter(|arg| starts.clone().any(|it| arg.starts_with(it))).collect()
     }
 
     /// Whether the variable decides which way a container's token goes.

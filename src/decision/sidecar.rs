@@ -52,14 +52,6 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
-    /// The flag and the file that bring the further CAs, by way of the volume at `path`.
-    pub fn cas(&self, path: &str) -> Option<(String, File)> {
-        let content = Content::Theirs { config_map: self.ca_config_map.as_ref()?.to_string(), key: CA_FILE };
-        Some((format!("--ca-bundle={path}/{CA_FILE}"), File { path: CA_FILE.into(), content }))
-    }
-}
-
 /// A variable that holds the word which the sidecar wants. The pod's UID is known to all its containers,
 /// and not to someone who can only make the application fetch a URL.
 pub fn password(name: impl Into<Cow<'static, str>>) -> EnvVar {
@@ -78,22 +70,15 @@ pub fn password_file(path: &str) -> File {
 }
 
 /// How a provider reaches a pod's containers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(ascii_case_insensitive, parse_err_ty = Expected, parse_err_fn = unknown_mode)]
 pub enum Mode {
     File,
     Metadata,
 }
 
-impl std::str::FromStr for Mode {
-    type Err = Expected;
-
-    fn from_str(text: &str) -> Result<Self, Expected> {
-        match text.to_ascii_lowercase().as_str() {
-            "file" => Ok(Self::File),
-            "metadata" => Ok(Self::Metadata),
-            _ => Err(Expected(r#""file" or "metadata""#)),
-        }
-    }
+fn unknown_mode(_: &str) -> Expected {
+    Expected(r#""file" or "metadata""#)
 }
 
 /// The annotation that asked for the sidecar.
@@ -155,11 +140,8 @@ impl Part {
 /// The sidecar, as the plan wants it.
 #[derive(Debug, Clone, Default)]
 pub struct Sidecar {
-    pub args: Vec<String>,
-    /// Each volume's name and path.
-    pub mounts: Vec<(String, String)>,
+    pub helper: Helper,
     pub hostname: Option<&'static str>,
-    has_cas: bool,
     has_password: bool,
     has_relay: bool,
     port: u16,
@@ -198,7 +180,8 @@ impl Sidecar {
         let taken = taken_ports(pod, parts.clone())?;
         let port = port(pod, &taken, parts.find_map(|part| part.hostname));
         let port = port.map_err(|why| asked_by.refusal(&why))?;
-        Ok(Some(Self { args: vec!["metadata".into(), format!("--port={port}")], port, ..Self::default() }))
+        let helper = Helper { args: vec!["metadata".into(), format!("--port={port}")], mounts: Vec::new() };
+        Ok(Some(Self { helper, port, ..Self::default() }))
     }
 
     pub fn port(&self) -> u16 {
@@ -207,20 +190,17 @@ impl Sidecar {
 
     /// Returns the file that the part's volume must also hold. The first volume brings the CAs for all.
     pub fn add(&mut self, part: &Part, volume: &str, path: &str, settings: &Settings) -> Option<File> {
-        self.args.extend(part.flags.iter().map(|(flag, value)| format!("--{flag}={}", escape(value))));
+        self.helper.args.extend(part.flags.iter().map(|(flag, value)| format!("--{flag}={}", escape(value))));
         self.hostname = self.hostname.or(part.hostname.map(|(name, _)| name));
-        self.mounts.push((volume.into(), path.into()));
+        self.helper.mounts.push((volume.into(), path.into()));
         self.has_password |= part.has_password;
         self.has_relay |= part.relay.is_some();
-        let (flag, file) = settings.cas(path).filter(|_| !self.has_cas)?;
-        self.args.push(flag);
-        self.has_cas = true;
-        Some(file)
+        self.helper.take_cas(path, settings)
     }
 
     pub fn container(&self, sources: &Sources<'_>, pod: &Pod<'_>) -> Value {
         let env = self.has_password.then(|| password(PASSWORD));
-        let mut container = helper_container(NAME, &self.args, env.as_slice(), &self.mounts, sources, pod);
+        let mut container = self.helper.container(NAME, env.as_slice(), sources, pod);
         container["restartPolicy"] = "Always".into();
         if self.has_relay {
             let usual = sources.rules.sidecar.resources.for_relays(&pod.spec);
@@ -235,48 +215,6 @@ impl Sidecar {
         });
         container
     }
-}
-
-/// A container that runs podvisa's own image, and passes the restricted Pod Security level.
-pub fn helper_container(
-    name: &str,
-    args: &[String],
-    env: &[EnvVar],
-    mounts: &[(String, String)],
-    sources: &Sources<'_>,
-    pod: &Pod<'_>,
-) -> Value {
-    let settings = &sources.rules.sidecar;
-    let mut container = json!({
-        "name": name,
-        "image": settings.image,
-        "command": ["/podvisa"],
-        "args": args,
-        "resources": settings.resources.fit(&pod.spec, sources.setting(&SIDECAR_RESOURCES)),
-        "securityContext": {
-            "runAsNonRoot": true,
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-    });
-    // Otherwise the image's user holds, or the pod's, or the one that OpenShift assigns.
-    if pod.spec.security_context.as_ref().and_then(|context| context.run_as_user) == Some(0) {
-        container["securityContext"]["runAsUser"] = USER.into();
-    }
-    let configured =
-        settings.env.iter().map(|(name, value)| EnvVar::new(Purpose::Setting, name.clone(), value));
-    let env: Vec<_> =
-        configured.chain(env.iter().filter(|own| !settings.env.contains_key(&*own.name)).cloned()).collect();
-    if !env.is_empty() {
-        container["env"] = json!(env);
-    }
-    let mount = |(name, path): &(String, String)| json!({"name": name, "mountPath": path, "readOnly": true});
-    if !mounts.is_empty() {
-        container["volumeMounts"] = mounts.iter().map(mount).collect();
-    }
-    container
 }
 
 /// Says why a container's SDKs would send their calls for the sidecar to a proxy. podvisa cannot
@@ -346,4 +284,59 @@ fn port(pod: &Pod<'_>, taken: &HashSet<i32>, hostname: Option<(&str, &str)>) -> 
         ));
     }
     Ok(80)
+}
+
+/// What the sidecar and the verifier share: a container that runs podvisa's own image.
+#[derive(Debug, Clone, Default)]
+pub struct Helper {
+    pub args: Vec<String>,
+    /// Each volume's name and path.
+    pub mounts: Vec<(String, String)>,
+}
+
+impl Helper {
+    /// The file with the further CAs, which the volume at `path` must also hold unless an earlier one does.
+    pub fn take_cas(&mut self, path: &str, settings: &Settings) -> Option<File> {
+        let is_first = !self.args.iter().any(|arg| arg.starts_with("--ca-bundle="));
+        let config_map = settings.ca_config_map.as_ref().filter(|_| is_first)?.to_string();
+        self.args.push(format!("--ca-bundle={path}/{CA_FILE}"));
+        Some(File { path: CA_FILE.into(), content: Content::Theirs { config_map, key: CA_FILE } })
+    }
+
+    /// It passes the restricted Pod Security level.
+    pub fn container(&self, name: &str, env: &[EnvVar], sources: &Sources<'_>, pod: &Pod<'_>) -> Value {
+        let settings = &sources.rules.sidecar;
+        let mut container = json!({
+            "name": name,
+            "image": settings.image,
+            "command": ["/podvisa"],
+            "args": self.args,
+            "resources": settings.resources.fit(&pod.spec, sources.setting(&SIDECAR_RESOURCES)),
+            "securityContext": {
+                "runAsNonRoot": true,
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        });
+        // Otherwise the image's user holds, or the pod's, or the one that OpenShift assigns.
+        if pod.spec.security_context.as_ref().and_then(|context| context.run_as_user) == Some(0) {
+            container["securityContext"]["runAsUser"] = USER.into();
+        }
+        let configured =
+            settings.env.iter().map(|(name, value)| EnvVar::new(Purpose::Setting, name.clone(), value));
+        let env: Vec<_> = configured
+            .chain(env.iter().filter(|own| !settings.env.contains_key(&*own.name)).cloned())
+            .collect();
+        if !env.is_empty() {
+            container["env"] = json!(env);
+        }
+        let mount =
+            |(name, path): &(String, String)| json!({"name": name, "mountPath": path, "readOnly": true});
+        if !self.mounts.is_empty() {
+            container["volumeMounts"] = self.mounts.iter().map(mount).collect();
+        }
+        container
+    }
 }

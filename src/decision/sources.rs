@@ -40,14 +40,27 @@ impl<'a> Account<'a> {
 }
 
 /// Where a value stands, from far to near.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Origin {
     Binding,
     /// An [`Entry`].
     List,
     Namespace,
+    #[strum(serialize = "annotation")]
     ServiceAccount,
     Pod,
+}
+
+impl Origin {
+    /// The object for whose annotations it stands.
+    pub fn carrier(self) -> Carrier {
+        match self {
+            Self::Pod => Carrier::Pod,
+            Self::Namespace => Carrier::Namespace,
+            _ => Carrier::ServiceAccount,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -8,11 +8,11 @@ use super::{
     Refusal,
     container::UserContainer,
     finding::{Finding, Kind},
-    identity::{EnvVar, File, Grant, Identities, Purpose},
+    identity::{EnvVar, Grant, Identities, Purpose},
     keys::VERIFY,
     pod::{Container, Pod},
     record::{Owned, digest},
-    sidecar::{self, Settings},
+    sidecar::{Helper, Settings},
     sources::{Found, Origin, Sources},
     values::Switch,
 };
@@ -25,14 +25,11 @@ const WAIT: &str = "--wait=30s";
 
 #[derive(Debug, Clone, Default)]
 pub struct Verifier {
-    args: Vec<String>,
+    pub helper: Helper,
     /// What podvisa gives, and then what it copies from the containers, which may refer to that.
     given: Vec<EnvVar>,
     copied: Vec<EnvVar>,
     env_from: Vec<Value>,
-    /// Each volume's name and path.
-    mounts: Vec<(String, String)>,
-    has_cas: bool,
     providers: Vec<String>,
 }
 
@@ -104,8 +101,8 @@ impl Verifier {
                 format_args!("podvisa cannot sign in to {}, so that is not checked", identity.provider()),
             );
         }
-        let args = ["whoami", WAIT].map(Into::into).into();
-        Ok(Some(Self { args, ..Self::default() }))
+        let helper = Helper { args: ["whoami", WAIT].map(Into::into).into(), mounts: Vec::new() };
+        Ok(Some(Self { helper, ..Self::default() }))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -149,28 +146,20 @@ impl Verifier {
                 && (self.env_from.is_empty() || !given.yields_to_env_from())
         });
         self.given.extend(given.cloned());
-        self.mounts.extend(mount.map(|(volume, path)| (volume.into(), path.into())));
+        self.helper.mounts.extend(mount.map(|(volume, path)| (volume.into(), path.into())));
         self.providers.push(provider.into());
-    }
-
-    /// The file that the volume at `path` must also hold, unless an earlier one does.
-    pub fn take_cas(&mut self, path: &str, settings: &Settings) -> Option<File> {
-        let (flag, file) = settings.cas(path).filter(|_| !self.has_cas)?;
-        self.args.push(flag);
-        self.has_cas = true;
-        Some(file)
     }
 
     /// Other admission steps add to the container, so the record says what podvisa made of it.
     pub fn digest(&self, settings: &Settings) -> String {
-        let Self { args, given, copied, env_from, mounts, .. } = self;
+        let Self { helper: Helper { args, mounts }, given, copied, env_from, .. } = self;
         digest(&json!([args, given, copied, env_from, mounts, settings.image, settings.env]).to_string())
     }
 
     pub fn container(&self, sources: &Sources<'_>, pod: &Pod<'_>) -> Value {
-        let (mut args, env) = (self.args.clone(), [&self.given[..], &self.copied].concat());
-        args.push(format!("--on-behalf={}", self.providers.join(",")));
-        let mut container = sidecar::helper_container(NAME, &args, &env, &self.mounts, sources, pod);
+        let (mut helper, env) = (self.helper.clone(), [&self.given[..], &self.copied].concat());
+        helper.args.push(format!("--on-behalf={}", self.providers.join(",")));
+        let mut container = helper.container(NAME, &env, sources, pod);
         if !self.env_from.is_empty() {
             container["envFrom"] = json!(self.env_from);
         }

@@ -117,12 +117,5 @@ impl Subject {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct State {
-    pub spec: Placement,
     pub status: k8s_openapi::api::core::v1::PodStatus,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Placement {
-    pub node_name: String,
 }

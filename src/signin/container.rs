@@ -85,21 +85,13 @@ impl ContainerEnv {
         let env = Vec::from_iter(self.env.iter().map(|(name, value)| json!({"name": name, "value": value})));
         let spec = json!({"name": "", "env": env, "volumeMounts": [{"name": "", "mountPath": ""}]});
         let whole = Container::deserialize(&spec).map_err(anyhow::Error::new)?;
-        let (blanks, env): (Vec<_>, _) = whole.env.iter().partition(|variable| variable.is_blank());
         let disk = Disk(
             files
                 .iter()
                 .filter_map(|path| Some((path.clone(), std::fs::read_to_string(path).ok()?)))
                 .collect(),
         );
-        Ok(check(&UserContainer {
-            whole: &whole,
-            env,
-            blanks: blanks.into_iter().map(|variable| &*variable.name).collect(),
-            mounts: whole.volume_mounts.iter().collect(),
-            has_env_from: false,
-            files: Some(&disk),
-        }))
+        Ok(check(&UserContainer { files: Some(&disk), ..UserContainer::of(&whole) }))
     }
 }
 

@@ -4,6 +4,7 @@ use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector,
 };
+use strum::VariantArray;
 
 use super::review::Outcome;
 
@@ -65,8 +66,8 @@ impl Metrics {
         let reviews =
             Opts::new("podvisa_reviews_total", "Pod reviews. A pod counts once for each of its clouds.");
         let reviews = add(&registry, IntCounterVec::new(reviews, &["cloud", "outcome"]))?;
-        for outcome in Outcome::ALL.into_iter().filter(|outcome| *outcome != Outcome::Injected) {
-            reviews.with_label_values(&["none", outcome.name()]);
+        for outcome in Outcome::VARIANTS.iter().filter(|outcome| **outcome != Outcome::Injected) {
+            reviews.with_label_values(&["none", outcome.as_ref()]);
         }
         Ok(Self {
             review_seconds: add(&registry, Histogram::with_opts(latency.buckets(BUCKETS.into())))?,

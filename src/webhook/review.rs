@@ -4,6 +4,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::decision::{
     patch::Patch,
@@ -107,26 +108,14 @@ pub fn both_objects(text: &str) -> Option<(serde_json::Value, serde_json::Value)
     Some((request.get_mut("oldObject")?.take(), request.get_mut("object")?.take()))
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::AsRefStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Injected,
     Unchanged,
     Refused,
     /// podvisa could not tell who the pod is, and left it to the guard.
     NoVerdict,
-}
-
-impl Outcome {
-    pub const ALL: [Self; 4] = [Self::Injected, Self::Unchanged, Self::Refused, Self::NoVerdict];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Injected => "injected",
-            Self::Unchanged => "unchanged",
-            Self::Refused => "refused",
-            Self::NoVerdict => "no_verdict",
-        }
-    }
 }
 
 #[derive(Debug)]
@@ -182,7 +171,7 @@ impl Answer {
                     "podvisa: ".chars().chain(warning.chars()).filter(|c| !c.is_control()).take(512).collect()
                 })
                 .collect(),
-            audit_annotations: Audit { outcome: self.outcome.name(), reason: &self.reason },
+            audit_annotations: Audit { outcome: self.outcome.as_ref(), reason: &self.reason },
         };
         let envelope = Envelope { api_version: review.api_version, kind: "AdmissionReview", response };
         let mut json = serde_json::to_string(&envelope).unwrap_or_default();

@@ -2,10 +2,7 @@
 
 use serde::Serialize;
 
-use crate::decision::{
-    keys::{Carrier, Key},
-    values::Switch,
-};
+use crate::decision::{keys::Key, sources::Origin, values::Switch};
 
 /// The API server refuses an expression of 100,000 characters.
 pub const LONGEST: usize = 99_000;
@@ -17,15 +14,6 @@ pub type Variable = (String, String);
 pub const SUBJECT: &str = "variables.subject";
 pub const NAMESPACE: &str = "request.namespace";
 pub const ACCOUNT_NAME: &str = "variables.accountName";
-
-/// The places that hold annotations.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    Pod,
-    ServiceAccount,
-    Namespace,
-    Binding,
-}
 
 /// A string, or a list or map of strings. JSON spells these as CEL does.
 pub fn literal(value: &(impl Serialize + ?Sized)) -> String {
@@ -50,13 +38,15 @@ pub fn untyped(expression: &str) -> String {
 }
 
 /// The trimmed value of a key in one source, or `''`.
-pub fn value(source: Source, key: &Key) -> String {
+pub fn value(source: Origin, key: &Key) -> String {
     let read = |map| format!("variables.{map}[?{}].orValue('').trim()", literal(&key.name));
     match source {
-        Source::Pod => read("onPod"),
-        Source::ServiceAccount => read("onAccount"),
-        Source::Namespace => read("onNamespace"),
-        Source::Binding => {
+        Origin::Pod => read("onPod"),
+        Origin::ServiceAccount => read("onAccount"),
+        Origin::Namespace => read("onNamespace"),
+        // A provider gives the entries of its lists itself.
+        Origin::List => "''".into(),
+        Origin::Binding => {
             format!(
                 "{}.replace('{{namespace}}', {NAMESPACE}).replace('{{serviceAccount}}', {ACCOUNT_NAME})",
                 read("bound")
@@ -82,19 +72,9 @@ pub fn nearest_beyond_pod(key: &Key) -> String {
 }
 
 fn nearest_from(key: &Key, start: usize) -> String {
-    let sources = [
-        (Source::Pod, Carrier::Pod),
-        (Source::ServiceAccount, Carrier::ServiceAccount),
-        (Source::Namespace, Carrier::Namespace),
-        (Source::Binding, Carrier::ServiceAccount),
-    ];
-    first(
-        sources
-            .into_iter()
-            .skip(start)
-            .filter(|(_, carrier)| key.counts_on(*carrier))
-            .map(|(source, _)| value(source, key)),
-    )
+    let origins = [Origin::Pod, Origin::ServiceAccount, Origin::Namespace, Origin::Binding];
+    let origins = origins.into_iter().skip(start).filter(|origin| key.counts_on(origin.carrier()));
+    first(origins.map(|origin| value(origin, key)))
 }
 
 pub fn nearest_or(key: &Key, default: &str) -> String {
@@ -151,7 +131,7 @@ pub fn record_notes(name: &str, value: &str) -> String {
 
 /// The nearest usable value of a [mode](crate::decision::sidecar::Mode), or `''`.
 pub fn mode(key: &Key) -> String {
-    let values = [Source::Pod, Source::ServiceAccount, Source::Binding]
+    let values = [Origin::Pod, Origin::ServiceAccount, Origin::Binding]
         .map(|source| value(source, key) + ".lowerAscii()");
     format!("([{}].filter(v, v in ['file', 'metadata']) + [''])[0]", values.join(", "))
 }

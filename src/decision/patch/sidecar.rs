@@ -7,7 +7,7 @@ use crate::decision::{
     identity::escape,
     mesh,
     pod::Container,
-    sidecar::{self, Sidecar},
+    sidecar::{self},
     verifier,
 };
 
@@ -57,14 +57,12 @@ impl Builder<'_> {
     /// Notes how the pod's sidecar falls short, and returns whether it can stay.
     fn judge_sidecar(&mut self, present: Option<&Container<'_>>) -> bool {
         match (self.plan.sidecar.as_ref(), present) {
-            (Some(wanted), Some(present)) if self.is_up_to_date(wanted, present) => return true,
+            (Some(wanted), Some(present)) if self.is_up_to_date(&wanted.helper, present) => return true,
             (Some(wanted), Some(present)) => {
-                let flags = || self.sources.rules.names().flat_map(|names| names.identifying_flags);
-                let identifies = |arg: &&str| flags().any(|start| arg.starts_with(start));
-                let present = present.args.iter().map(|arg| &**arg).filter(identifies);
+                let (rules, wanted) = (self.sources.rules, &wanted.helper.args);
                 self.note(
                     Gap::Outdated,
-                    !wanted.args.iter().map(|arg| &**arg).filter(identifies).eq(present),
+                    rules.identifying_args(wanted) != rules.identifying_args(&present.args),
                 );
             }
             (wanted, present) => {
@@ -76,7 +74,7 @@ impl Builder<'_> {
     }
 
     /// Other admission steps add mounts and defaults to it, so only our parts are compared.
-    fn is_up_to_date(&self, wanted: &Sidecar, present: &Container<'_>) -> bool {
+    fn is_up_to_date(&self, wanted: &sidecar::Helper, present: &Container<'_>) -> bool {
         let has = |(name, value): (&String, &String)| present.variable(name) == Some(&escape(value));
         wanted.args.iter().map(|arg| &**arg).eq(present.args.iter().map(|arg| &**arg))
             && self.sources.rules.sidecar.env.iter().all(has)

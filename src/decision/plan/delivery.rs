@@ -232,7 +232,8 @@ impl<'a> Delivery<'a> {
                 keeps_own_credentials: plan.own_credentials.has(container.name()),
             };
             verifier.add(planner.owned, provider, &grant, mount, &model);
-            let cas = mount.filter(|_| !self.reused).and_then(|_| verifier.take_cas(path, &rules.sidecar));
+            let cas =
+                mount.filter(|_| !self.reused).and_then(|_| verifier.helper.take_cas(path, &rules.sidecar));
             self.volume.add_files(&grant.files);
             self.volume.add_files(cas.as_slice());
             (self.mounted, self.changed) = (true, true);

@@ -21,7 +21,7 @@ pub fn is_on_platform(snapshot: &Snapshot, provider: Option<&str>) -> bool {
 }
 
 pub fn platform(case: &Case<'_>, report: &mut Report) {
-    let Some(state) = case.served_state() else { return };
+    let Some(node) = case.served_state().map(|_| &*case.pod.spec.node_name) else { return };
     let (snapshot, identities) = (case.snapshot, &case.decision.identities);
     let unserved = snapshot.config().providers().filter(|provider| identities.of(provider.name()).is_none());
     for platform in unserved.filter_map(Provider::platform) {
@@ -30,7 +30,7 @@ pub fn platform(case: &Case<'_>, report: &mut Report) {
             continue;
         }
         let entry = report.about(&case.owner.label());
-        let node = snapshot.nodes.as_ref().map(|nodes| nodes.get(&state.spec.node_name));
+        let node = snapshot.nodes.as_ref().map(|nodes| nodes.get(node));
         match node.map(|node| node.filter(|it| runs(platform, it)).map(|it| (platform.judge)(it, &case.pod)))
         {
             Err(error) if is_annotated => entry.failed("cannot read its node", "list nodes", error),

@@ -75,9 +75,7 @@ impl Parts {
         let (owned, mut all) = (Owned::find(rules, pod), Self::default());
         for container in pod.spec.all_containers() {
             if sidecar::is_helper(container) {
-                let flags = || rules.names().flat_map(|names| names.identifying_flags);
-                let args = container.args.iter().filter(|arg| flags().any(|flag| arg.starts_with(flag)));
-                let value = args.map(|arg| &**arg).collect::<Vec<_>>().join(" ");
+                let value = rules.identifying_args(&container.args).join(" ");
                 all.add(
                     container,
                     PartKind::Container,

@@ -1,6 +1,7 @@
 //! The stored credentials that a declared service replaces.
 
 use serde_json::Value;
+use strum::VariantArray;
 
 use super::{
     PREFIX,
@@ -18,7 +19,7 @@ pub fn kind(name: &str, preset: Option<Preset>, shadowed_by: &[VariableName]) ->
     let shadows = shadowed_by.iter().map(|name| &**name).filter(|name| !name.ends_with("_PROFILE"));
     let (ids, secrets): (Vec<_>, Vec<_>) = shadows.partition(|name| name.ends_with("_ID"));
     let mut kind = CredentialKind {
-        name: format!("{}-key", preset.map_or(name.into(), Preset::name)),
+        name: format!("{}-key", preset.as_ref().map_or(name, Preset::as_ref)),
         annotation: format!("{PREFIX}/{name}"),
         variables: names(secrets),
         id_variables: names(ids),
@@ -48,8 +49,9 @@ pub fn kind(name: &str, preset: Option<Preset>, shadowed_by: &[VariableName]) ->
 
 /// What the presets would replace, so that it is found before anyone has declared them.
 pub fn of_presets() -> Vec<CredentialKind> {
-    let kinds = Preset::ALL.map(|preset| kind(&preset.name(), Some(preset), &preset.shadowed_by()));
-    kinds.map(|kind| CredentialKind { needs_config: true, ..kind }).into()
+    let kinds =
+        Preset::VARIANTS.iter().map(|preset| kind(preset.as_ref(), Some(*preset), &preset.shadowed_by()));
+    kinds.map(|kind| CredentialKind { needs_config: true, ..kind }).collect()
 }
 
 fn is_vault_token(text: &str) -> bool {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex_lite::Regex;
 use serde::Deserialize;
+use strum::VariantArray;
 
 use super::{
     PREFIX,
@@ -41,8 +42,11 @@ const FIXED: [&str; 6] = [TOKEN_FILE, "caFile", "url", "authPath", "namespace", 
 /// Of an annotation's name after the prefix.
 const LONGEST_SUFFIX: usize = 63;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Deserialize, schemars::JsonSchema, strum::AsRefStr, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "snake_case")]
 pub enum Preset {
     Vault,
     Anthropic,
@@ -52,14 +56,6 @@ pub enum Preset {
 }
 
 impl Preset {
-    pub const ALL: [Self; 5] =
-        [Self::Vault, Self::Anthropic, Self::Databricks, Self::Alibaba, Self::Kubernetes];
-
-    /// As the config spells it.
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
     pub fn shadowed_by(self) -> Vec<VariableName> {
         self.declaration().shadowed_by
     }

@@ -36,39 +36,21 @@ fn explain(refusal: &Refusal) -> Option<Explanation> {
          issuer's keys. Its API server's log says which"))
 }
 
-/// What the preset's kubeconfig says.
-struct Kubeconfig {
-    server: String,
-    ca_file: Option<String>,
-    token_file: String,
-}
-
-impl Kubeconfig {
-    /// `None` for any other file, since a container may have a kubeconfig of its own.
-    fn read(path: &Path) -> Option<Self> {
-        let file: Value = yaml::read(&std::fs::read_to_string(path).ok()?).ok()?;
-        let (cluster, user) = (&file["clusters"][0]["cluster"], &file["users"][0]);
-        if user["name"] != USER {
-            return None;
-        }
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
-        Some(Self {
-            server: text(&cluster["server"])?,
-            ca_file: text(&cluster["certificate-authority"]),
-            token_file: text(&user["user"]["tokenFile"])?,
-        })
-    }
-
-    async fn who(self, env: &ContainerEnv) -> Result<SignedIn, Error> {
-        who(&self.server, &env.context(self.ca_file.as_deref(), TokenSource::File(self.token_file.into()))?)
-            .await
-    }
-}
-
 /// Any variable may name a kubeconfig, since a pod with several clusters needs one for each.
 pub async fn whoami(env: &ContainerEnv) -> Vec<Answer> {
     let paths =
         env.env.values().map(Path::new).filter(|path| path.is_absolute() && path.ends_with(KUBECONFIG));
-    let found = BTreeSet::from_iter(paths).into_iter().filter_map(Kubeconfig::read);
-    join_all(found.map(async |config| Answer::of(NAME, config.who(env).await))).await
+    let answers = join_all(BTreeSet::from_iter(paths).into_iter().map(|path| by_kubeconfig(env, path)));
+    answers.await.into_iter().flatten().collect()
+}
+
+/// `None` for any other file than the preset's, since a container may have a kubeconfig of its own.
+async fn by_kubeconfig(env: &ContainerEnv, path: &Path) -> Option<Answer> {
+    let file: Value = yaml::read(&std::fs::read_to_string(path).ok()?).ok()?;
+    let text = |pointer: &str| file.pointer(pointer)?.as_str().filter(|text| !text.is_empty());
+    text("/users/0/name").filter(|name| *name == USER)?;
+    let (server, token) = (text("/clusters/0/cluster/server")?, text("/users/0/user/tokenFile")?);
+    let cas = text("/clusters/0/cluster/certificate-authority");
+    let who = async { who(server, &env.context(cas, TokenSource::File(token.into()))?).await };
+    Some(Answer::of(NAME, who.await))
 }

@@ -14,6 +14,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use parking_lot::Mutex;
+use strum::VariantArray;
 use tokio::time::sleep;
 
 use super::{
@@ -293,9 +294,9 @@ impl Tracker {
         state.findings.report(&self.cluster, SETTLE * 3);
         state.groups.retain(|group| Arc::strong_count(group) > 1);
         let settled = || state.drifted.values().filter(|pod| pod.since.elapsed() >= SETTLE);
-        for kind in Kind::ALL {
+        for &kind in Kind::VARIANTS {
             let count = settled().filter(|pod| pod.group.drift.kind == kind).count();
-            self.cluster.metrics.drifted_pods.with_label_values(&[kind.name()]).set(count as i64);
+            self.cluster.metrics.drifted_pods.with_label_values(&[kind]).set(count as i64);
         }
         // At random, so that pods which cannot be confirmed do not hold up the rest.
         let unreported = fastrand::choose_multiple(settled().filter(|pod| !pod.reported), events::PER_SECOND);

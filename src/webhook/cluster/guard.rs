@@ -48,8 +48,9 @@ const BASE_ANNOTATION: &str = "podvisa.dev/base";
 const TOLERANCE: Duration = Duration::from_secs(20);
 const RESYNC: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::AsRefStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     /// The installation has none.
     Off,
@@ -57,11 +58,6 @@ pub enum State {
     Outdated,
     Unbound,
     Missing,
-}
-
-impl State {
-    const FAULTS: [(Self, &str); 3] =
-        [(Self::Outdated, "outdated"), (Self::Unbound, "unbound"), (Self::Missing, "missing")];
 }
 
 /// Whether the policies exist and are bound. Only a replica can tell whether they are current.
@@ -284,8 +280,8 @@ impl Keeper {
         } else {
             State::Outdated
         });
-        for (fault, name) in State::FAULTS {
-            self.cluster.metrics.guard_fault.with_label_values(&[name]).set((state == fault).into());
+        for fault in [State::Outdated, State::Unbound, State::Missing] {
+            self.cluster.metrics.guard_fault.with_label_values(&[fault]).set((state == fault).into());
         }
         if self.cluster.guard.send_replace(state) != state && state > State::Current {
             tracing::warn!(?state, "the guard is not in force as it should be");

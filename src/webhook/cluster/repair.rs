@@ -16,6 +16,7 @@ use kube::{
 };
 pub use lease::Lease;
 use rules::{Eviction, Progress, Shortfall, round_key};
+use strum::VariantArray;
 
 use super::{
     drift::{Controller, Drifted, Tracker},
@@ -58,9 +59,9 @@ pub async fn run(tracker: Arc<Tracker>, mut lease: Lease) {
                 tracing::warn!(%error, "a step of repair failed");
             }
         }
-        for shortfall in Shortfall::ALL {
+        for &shortfall in Shortfall::VARIANTS {
             let is_it = paused.as_ref().is_some_and(|(_, lacks)| *lacks == shortfall);
-            tracker.cluster.metrics.repair_paused.with_label_values(&[shortfall.name()]).set(is_it.into());
+            tracker.cluster.metrics.repair_paused.with_label_values(&[shortfall]).set(is_it.into());
         }
         if let Some((eviction, shortfall)) = paused.as_ref().filter(|_| paused != reported) {
             report_pause(&tracker, eviction, *shortfall).await;

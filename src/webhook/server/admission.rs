@@ -127,7 +127,7 @@ impl Admission {
             answer.outcome = Outcome::Unchanged;
             answer.warnings.push(format!("{}{}", rules.if_refused(namespace), answer.reason));
         }
-        metrics.reviews.with_label_values(&["none", answer.outcome.name()]).inc();
+        metrics.reviews.with_label_values(&["none", answer.outcome.as_ref()]).inc();
         answer
     }
 
@@ -143,7 +143,7 @@ impl Admission {
         }
         let labelled = pod.metadata.labels.get(INJECTED_LABEL).is_some();
         let count = |provider: &str, outcome: Outcome| {
-            self.cluster.metrics.reviews.with_label_values(&[provider, outcome.name()]).inc()
+            self.cluster.metrics.reviews.with_label_values(&[provider, outcome.as_ref()]).inc()
         };
 
         let decided = self.decide(pod, namespace, dry_run, began).await;
@@ -167,7 +167,7 @@ impl Admission {
             Err(answer) => answer,
         };
 
-        let outcome = answer.outcome.name();
+        let outcome = answer.outcome.as_ref();
         if !asks {
             count("none", answer.outcome);
         }

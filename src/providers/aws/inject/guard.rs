@@ -10,10 +10,11 @@ use crate::{
     decision::{
         guard::{
             Rule,
-            cel::{self, ACCOUNT_NAME, SUBJECT, Source, literal},
+            cel::{self, ACCOUNT_NAME, SUBJECT, literal},
         },
         keys::Key,
         sidecar::LOOPBACK,
+        sources::Origin,
     },
     providers::aws::{Aws, arn::PARTITIONS, endpoint::STS_URL},
 };
@@ -35,7 +36,7 @@ pub fn rule(aws: &Aws) -> Rule {
             literal(&[&keys.role, &keys.audience].map(|key| entry.get(&key.name).unwrap_or_default())),
         )
     });
-    let is_own = |key: &Key| format!("{} != ''", cel::value(Source::ServiceAccount, key));
+    let is_own = |key: &Key| format!("{} != ''", cel::value(Origin::ServiceAccount, key));
     let from_entry_or = |at: usize, key: &Key| {
         format!("(variables.awsUsesEntry ? string(variables.awsEntry[{at}]) : {})", cel::nearest(key))
     };
@@ -89,7 +90,7 @@ pub fn rule(aws: &Aws) -> Rule {
     variables.extend(cel::first_match("awsEndpoint", endpoints, &literal(&["", &*settings.audience])));
     variables.push(("awsSidecar".into(), has_sidecar(settings.mode)));
     let asks_further =
-        [&keys::ASSUME_ROLE, &keys::PROFILES].map(|key| cel::asks(&cel::value(Source::ServiceAccount, key)));
+        [&keys::ASSUME_ROLE, &keys::PROFILES].map(|key| cel::asks(&cel::value(Origin::ServiceAccount, key)));
     let is_led = format!(
         "(variables.awsSidecar ? {} : {}) && !{}",
         cel::sets_all(&POD_IDENTITY),

@@ -2,9 +2,12 @@
 
 use super::identity::{CLIENT_ID, NO_CLIENT_WHO, TENANT_ID, TOKEN_FILE};
 use crate::{
-    decision::guard::{
-        Rule,
-        cel::{self, Source, literal},
+    decision::{
+        guard::{
+            Rule,
+            cel::{self, literal},
+        },
+        sources::Origin,
     },
     providers::azure::{CLIENT, LABEL, MODE, SKIP, Settings, TENANT, signin::metadata::ENDPOINT},
 };
@@ -19,7 +22,7 @@ pub fn rule(settings: &Settings) -> Rule {
         )
     };
     let default = literal(settings.tenant_id.as_deref().unwrap_or_default());
-    let tenant = tenant_or(Source::ServiceAccount, "onAccount", tenant_or(Source::Binding, "bound", default));
+    let tenant = tenant_or(Origin::ServiceAccount, "onAccount", tenant_or(Origin::Binding, "bound", default));
     let has_tenant = format!(
         "variables.containers.exists(c, c.?env.orValue([]).exists(e, e.name == {} && e.?value.orValue('') == variables.azureTenant))",
         literal(TENANT_ID)

@@ -6,9 +6,12 @@ use super::{
     request::ANNOTATED_PROVIDER_AUDIENCE,
 };
 use crate::{
-    decision::guard::{
-        Rule,
-        cel::{self, ACCOUNT_NAME, NAMESPACE, Source, literal},
+    decision::{
+        guard::{
+            Rule,
+            cel::{self, ACCOUNT_NAME, NAMESPACE, literal},
+        },
+        sources::Origin,
     },
     providers::gcp::{Federation, Gcp},
 };
@@ -50,12 +53,12 @@ pub fn rule(gcp: &Gcp) -> Rule {
         [cel::value(source, &keys::SWITCH), format!("({implied} != '' ? 'true' : '')")]
     };
     let votes = [
-        &vote(Source::ServiceAccount)[..],
-        &[cel::value(Source::Namespace, &keys::SWITCH)],
-        &vote(Source::Binding),
+        &vote(Origin::ServiceAccount)[..],
+        &[cel::value(Origin::Namespace, &keys::SWITCH)],
+        &vote(Origin::Binding),
     ]
     .concat();
-    let emails = [Source::ServiceAccount, Source::Binding]
+    let emails = [Origin::ServiceAccount, Origin::Binding]
         .map(|source| [cel::value(source, &own.account), gke(source)])
         .concat();
     variables.extend(

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::{decision::config_map::sha256, webhook::cluster::drift::Controller};
 
@@ -37,21 +38,11 @@ pub struct Member {
 }
 
 /// What a workload lacks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::AsRefStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Shortfall {
     NotReplaced,
     NotReady,
-}
-
-impl Shortfall {
-    pub const ALL: [Self; 2] = [Self::NotReplaced, Self::NotReady];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NotReplaced => "not_replaced",
-            Self::NotReady => "not_ready",
-        }
-    }
 }
 
 impl Workload {
