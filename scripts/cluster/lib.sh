@@ -36,7 +36,7 @@ pid_of() {
     [[ -n $at && $(started_at "$pid") == "$at" ]] && echo "$pid"
 }
 
-# start NAME COMMAND...: run detached, with no inherited proxy or cloud settings.
+# start NAME [VARIABLE=VALUE]... COMMAND...: run detached, with no inherited proxy or cloud settings.
 # Collecting garbage less often saves the API server a third of its CPU.
 start() {
   local name=$1; shift

@@ -103,9 +103,9 @@ def test_the_generated_policies_agree_with_the_core_on_every_case(cluster):
             generate_guard(cluster, name, case)
             for binding in yaml.safe_load_all(template.replace("podvisa-guard", f"{name}-guard")):
                 binding["spec"]["matchResources"]["namespaceSelector"]["matchLabels"] = {"guard": name}
-                # The API server takes long to compile a bound policy, and few cases need this one.
-                is_needed = "warnOnly" in case.get("config", {}) or not binding["metadata"]["name"].endswith("-boot")
-                bindings += [binding] if is_needed else []
+                # The API server takes long to compile a bound policy. No case is crowded, and few need `boot`.
+                unneeded = ("-crowded",) if "warnOnly" in case.get("config", {}) else ("-crowded", "-boot")
+                bindings += [] if binding["metadata"]["name"].endswith(unneeded) else [binding]
         cluster.patch(namespace, "", {"metadata": {"labels": {"guard": guards[inputs]}}})
         cluster.account(namespace, case.get("account"))
         sent = injected(cluster, namespace, merge(case, case["earlier"])) if "earlier" in case else pod_of(case)

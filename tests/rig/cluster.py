@@ -43,7 +43,8 @@ class Cluster:
         self.folder, self.kubeconfig = folder, folder / "kubeconfig"
         self.bin = CACHE / f"k8s-{version}/bin"
         self.env = {"PATH": os.environ["PATH"], "K8S_BIN": str(self.bin), "HOME": str(folder / "cache")}
-        self.env["KUBECONFIG"] = str(self.kubeconfig)
+        # Helm, kubectl and the services' clients otherwise spend much of their short lives collecting garbage.
+        self.env |= {"KUBECONFIG": str(self.kubeconfig), "GOGC": "400"}
         self.local, self.chart = threading.local(), CHART
 
     def control(self, verb, flags=""):
