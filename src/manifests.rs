@@ -63,7 +63,7 @@ impl Object {
     }
 
     /// Whether it is of a built-in kind, and not of some other group's that has the same name.
-    fn is(&self, groups: &[&str], kind: &str) -> bool {
+    pub fn is(&self, groups: &[&str], kind: &str) -> bool {
         self.kind() == kind && groups.contains(&self.group())
     }
 

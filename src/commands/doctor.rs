@@ -66,6 +66,10 @@ pub async fn run(args: &Args, reader: &Reader, flags: &clap::ArgMatches) -> anyh
     let endpoints = reader.definitions.iter().flat_map(|definition| definition.endpoint_flags);
     let endpoints: BTreeMap<_, _> =
         endpoints.filter_map(|(flag, _)| Some((*flag, flags.get_one::<String>(flag)?.clone()))).collect();
+    anyhow::ensure!(
+        args.wait_for_webhook.is_none() || args.clusters.contexts.len() < 2,
+        "--wait-for-webhook takes one context"
+    );
     let (rules, progress) = (input::documents(&args.rules)?, Progress::default());
     let examine = async |client, access: kube::Config, mut inventory: Inventory| {
         let mut roots = tls::read_if_given(args.ca_bundle.as_deref())?;

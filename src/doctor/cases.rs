@@ -143,9 +143,7 @@ impl Pods {
         let is_worth_it = match snapshot.scope {
             Scope::Named => true,
             Scope::Namespace => {
-                !first_look.is_empty()
-                    || !case.decision.identities.is_empty()
-                    || wired::own_token(&case).is_some()
+                !first_look.is_empty() || !case.decision.identities.is_empty() || wired::may_have_any(&case)
             }
             Scope::Cluster | Scope::Webhook => !first_look.is_empty(),
         };

@@ -67,3 +67,12 @@ pub fn own_token<'c>(case: &'c Case<'_>) -> Option<(&'c str, &'c str)> {
         Some((container.name(), &*variable.name))
     })
 }
+
+/// For a first look, which reads no file. A file that leads to the token may stand in another volume.
+pub fn may_have_any(case: &Case<'_>) -> bool {
+    let (rules, (volumes, written)) = (case.context().rules, case.written());
+    written.iter().any(|container| {
+        container.env.iter().any(|variable| rules.may_give(&variable.name))
+            && container.mounts.iter().any(|mount| volumes.has_token(&mount.name))
+    })
+}

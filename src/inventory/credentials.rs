@@ -61,7 +61,9 @@ impl Carried {
             (Self::new(Inventory::empty(Survey::new(config), selected, None)), selected.unwrap_or("default"));
         for object in &manifests.0 {
             let source = Link::new("v1", object.kind(), object.namespace().unwrap_or(home), object.name());
-            if let Some(source) = source.filter(|_| ["Secret", "ConfigMap"].contains(&object.kind())) {
+            if let Some(source) =
+                source.filter(|_| ["Secret", "ConfigMap"].iter().any(|kind| object.is(&[""], kind)))
+            {
                 carried.add_source(source, &object.value);
             }
             for pointer in object.templates() {

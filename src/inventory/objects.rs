@@ -61,8 +61,8 @@ pub async fn read(
             };
             let all = Collection::at(DynamicObject::url_path(&kind.resource, namespace));
             let listed = name.iter().copied().fold(all, Collection::named).list(client, take).await;
-            // Without the right to list, the user may still get some of them.
-            if !listed.as_ref().is_err_and(|error| error.is(403)) {
+            // Where the API server refuses the list, it may still give some of them.
+            if !listed.as_ref().is_err_and(|error| error.status().is_some()) {
                 std::mem::take(left)
                     .into_iter()
                     .for_each(|link| each(link.clone(), listed.clone().map(|()| None)));

@@ -73,8 +73,10 @@ pub trait Relaying: Principal {
 #[derive(Debug, Clone)]
 pub struct Basis {
     pub scope: String,
-    pub downcast: fn(Box<dyn Any>) -> Option<Box<dyn Relaying>>,
+    pub downcast: Downcast,
 }
+
+type Downcast = fn(Box<dyn Any>) -> Option<Box<dyn Relaying>>;
 
 impl Basis {
     /// `T` is the provider's identity.

@@ -257,3 +257,9 @@ fn a_fault_points_to_its_entry_and_a_pods_text_cannot_steer_the_terminal() {
     assert_has(&text, r"x\nNo fault found.\u{202e}\u{1b}[2J");
     assert!(!text.lines().any(|line| line.trim().starts_with("No fault")), "{text}");
 }
+
+#[test]
+fn it_does_not_wait_for_one_context_of_two() {
+    let run = world::podvisa(&["doctor", "--wait-for-webhook=1", "--context=a", "--context=b"], "");
+    assert_eq!((run.ok, &*run.err), (false, "error: --wait-for-webhook takes one context\n"));
+}

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 /// The modules of each row of its table, from the top.
 fn layers() -> Vec<Vec<String>> {
     let page = fs::read_to_string("docs/architecture.md").unwrap();
-    let rows = page.lines().skip_while(|line| !line.starts_with("|---")).skip(1);
+    let rows = page.lines().skip_while(|line| !line.starts_with("| In `src/`")).skip(2);
     let modules = |row: &str| {
         let names = row.split('|').nth(1).unwrap().split(',');
         names.map(|name| name.trim_matches([' ', '`', '/']).to_owned()).collect()

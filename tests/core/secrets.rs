@@ -157,3 +157,11 @@ fn a_template_of_a_custom_kind_is_read_and_a_namespace_can_be_chosen() {
     assert!(table.contains("rollout.argoproj.io/a") && !table.contains('\u{1b}'), "{table}");
     assert_eq!(run(&rollout.to_string(), &["-n", "other"]).out, "");
 }
+
+#[test]
+fn a_custom_kind_named_secret_does_not_hide_the_real_one() {
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "app"}, "stringData": {"PGPASSWORD": "s3cr3t"}});
+    let custom = json!({"apiVersion": "example.com/v1", "kind": "Secret", "metadata": {"name": "app"}});
+    let pod = pod(json!({"envFrom": [{"secretRef": {"name": "app"}}]}));
+    assert_eq!(rows(&format!("{secret}{custom}{pod}")).len(), 1);
+}

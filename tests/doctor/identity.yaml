@@ -351,6 +351,20 @@
   pod: *fleet-token
   finds: [[own-file, fault, is not JSON, ""]]
 
+- name: a look at the namespace finds it too, where the file and the token have a volume each
+  account: {}
+  targets: [shop]
+  objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: adc}, data: {file: '{"type": "external_account",}'}}]
+  container:
+    env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /adc/file}]
+    volumeMounts: [{name: adc, mountPath: /adc}, {name: token, mountPath: /token}]
+  pod:
+    spec:
+      volumes:
+      - {name: adc, configMap: {name: adc}}
+      - {name: token, projected: {sources: [{serviceAccountToken: {path: token, audience: acme.svc.id.goog}}]}}
+  finds: [[own-file, fault, is not JSON, ""]]
+
 - name: it lacks its audience
   account: {}
   objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: adc}, data: {file: '{"type": "external_account"}'}}]

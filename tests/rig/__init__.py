@@ -30,13 +30,15 @@ def until(probe, seconds=30):
     """Polls until `probe` returns something true, and returns that."""
     end = time.monotonic() + seconds
     while True:
+        began = time.monotonic()
         try:
             if result := probe():
                 return result
         except (OSError, KeyError) as error:
             result = error
         assert time.monotonic() < end, f"still {result!r} after {seconds} s"
-        time.sleep(0.05)
+        # A costly probe must leave the CPU to what it is waiting for.
+        time.sleep(min(max(0.05, time.monotonic() - began), 1))
 
 
 def pod(account="app", name=None, labels=None, annotations=None, container=None, **spec):

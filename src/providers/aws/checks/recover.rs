@@ -71,9 +71,10 @@ impl Recovery for Aws {
     fn recover_wired(&self, container: &UserContainer<'_>, _: &Volumes<'_>) -> Option<Wiring> {
         container.literal(TOKEN_FILE)?;
         match container.literal(ROLE)?.parse::<RoleArn>() {
-            Ok(role) => role
-                .is_aws()
-                .then(|| Ok(Recovered::with(json!({}), [(&self.keys.role, &*role), (&keys::MODE, "file")]))),
+            Ok(role) => role.is_aws().then_some(Ok(Recovered::with(
+                json!({}),
+                [(&self.keys.role, &*role), (&keys::MODE, "file")],
+            ))),
             // A store may take other names.
             Err(_) if container.sets_any(&[STS_URL, ANY_URL]) || container.has_env_from => None,
             Err(_) => {
