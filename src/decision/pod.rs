@@ -66,7 +66,7 @@ pub struct Spec<'a> {
     /// Amounts for the pod as a whole.
     pub resources: Option<Resources<'a>>,
     node_selector: Map<'a>,
-    os: Option<Named<'a>>,
+    os: Map<'a>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -156,21 +156,9 @@ struct Projected<'a> {
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Projection<'a> {
     service_account_token: Option<Box<Token<'a>>>,
-    config_map: Option<Box<ConfigMapSource<'a>>>,
+    config_map: Option<Box<FileSource<'a>>>,
     #[serde(rename = "downwardAPI")]
-    downward_api: Option<Box<Fields<'a>>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Fields<'a> {
-    items: List<FieldFile<'a>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct FieldFile<'a> {
-    path: Text<'a>,
+    downward_api: Option<Box<FileSource<'a>>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -182,15 +170,16 @@ pub struct Token<'a> {
     pub path: Text<'a>,
 }
 
+/// A ConfigMap, or with no name and no keys the pod's own fields.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct ConfigMapSource<'a> {
+pub struct FileSource<'a> {
     pub name: Text<'a>,
     pub items: List<Item<'a>>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Item<'a> {
     pub key: Text<'a>,
     pub path: Text<'a>,
@@ -208,12 +197,6 @@ pub struct HostAlias<'a> {
 pub struct SecurityContext<'a> {
     pub run_as_user: Option<i64>,
     pub sysctls: List<Variable<'a>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-pub struct Named<'a> {
-    pub name: Text<'a>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -251,7 +234,7 @@ impl<'a> Spec<'a> {
 
     pub fn is_windows(&self) -> bool {
         let selects = |key| self.node_selector.get(key) == Some("windows");
-        self.os.as_ref().is_some_and(|os| &*os.name == "windows")
+        self.os.get("name") == Some("windows")
             || selects("kubernetes.io/os")
             || selects("beta.kubernetes.io/os")
     }
@@ -326,7 +309,7 @@ impl<'a> Volume<'a> {
         self.projections().filter_map(|source| source.service_account_token.as_deref())
     }
 
-    pub fn config_maps(&self) -> impl Iterator<Item = &ConfigMapSource<'a>> {
+    pub fn config_maps(&self) -> impl Iterator<Item = &FileSource<'a>> {
         self.projections().filter_map(|source| source.config_map.as_deref())
     }
 

@@ -86,6 +86,8 @@ impl Recovery for Aws {
     }
 
     fn rebuild_files(&self, served: &Served<'_>) -> Vec<String> {
-        rebuild::files(&self.settings, served)
+        let bundles =
+            self.settings.endpoints.iter().filter_map(|endpoint| Some(endpoint.ca_bundle.as_ref()?.text()));
+        bundles.chain(rebuild::config_files(&self.settings, served).unwrap_or_default()).collect()
     }
 }

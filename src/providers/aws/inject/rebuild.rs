@@ -11,19 +11,12 @@ use crate::{
     decision::identity::Dir,
     providers::{
         aws::{NAME, Settings, arn::RoleArn, checks::recover::Roles},
-        ca_bundle::CaBundle,
         recovery::Served,
     },
 };
 
-/// The text of every file that a pod with this record could have got.
-pub fn files(settings: &Settings, served: &Served<'_>) -> Vec<String> {
-    let bundles = settings.endpoints.iter().filter_map(|endpoint| endpoint.ca_bundle.as_ref());
-    bundles.map(CaBundle::text).chain(config_files(settings, served).unwrap_or_default()).collect()
-}
-
 /// One for each folder that the token can be in, and one for credentials from the sidecar or the node's agent.
-fn config_files(settings: &Settings, served: &Served<'_>) -> Option<Vec<String>> {
+pub fn config_files(settings: &Settings, served: &Served<'_>) -> Option<Vec<String>> {
     let (roles, pod) = (Roles::of(served)?, served.pod);
     let first = roles.first.parse::<RoleArn>().ok();
     // A profile can hold a bare name. The region gave its partition, and may have come through `envFrom`.
