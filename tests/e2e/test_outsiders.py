@@ -389,8 +389,10 @@ def test_a_script_that_fails_halfway_leaves_the_annotation_and_shows_no_secret(s
 def test_minios_policy_merges_equal_grants_and_warns_before_it_is_full(scenes):
     scene = scenes["minio"]
     config = {"aws": {"endpoints": [scene.server.endpoint() | {"audience": "many"}]}}
-    script = scene.trust(scene.first, "app-xx", {ROLE: minio_role("many")}, config)
-    scene.server.paste(script)
+    asks = scene.first, "app-xx", {ROLE: minio_role("many")}, config
+    scene.server.paste(scene.trust(*asks))
+    # Only this step changes anything for a further ServiceAccount.
+    script = json.loads(scene.trust(*asks, "-o", "json"))["aws"]["commands"][1]
     policy = f"mc admin policy info store {policy_name(scene, 'many')} --json"
 
     def add(n, bucket):

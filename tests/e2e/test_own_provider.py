@@ -8,7 +8,6 @@ from urllib.parse import parse_qs
 
 import requests
 import yaml
-
 from rig import ROOT, pod, run, until
 
 BINARY = ROOT / "target/debug/examples/with-own-provider"
