@@ -43,8 +43,7 @@ up() {
   local url=https://127.0.0.1:$port
   echo "$url" >"$DIR/url"
 
-  # With more threads, much of its CPU goes into waking them.
-  start etcd GOMAXPROCS=1 etcd --data-dir "$DIR/etcd" --logger zap --unsafe-no-fsync \
+  start etcd etcd --data-dir "$DIR/etcd" --logger zap --unsafe-no-fsync \
     --listen-client-urls "http://127.0.0.1:$client" --advertise-client-urls "http://127.0.0.1:$client" \
     --listen-peer-urls "http://127.0.0.1:$peer" --initial-advertise-peer-urls "http://127.0.0.1:$peer" \
     --initial-cluster "default=http://127.0.0.1:$peer"

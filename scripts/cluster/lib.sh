@@ -36,11 +36,10 @@ pid_of() {
     [[ -n $at && $(started_at "$pid") == "$at" ]] && echo "$pid"
 }
 
-# start NAME [VARIABLE=VALUE]... COMMAND...: run detached, with no inherited proxy or cloud settings.
-# Collecting garbage less often saves the API server a third of its CPU.
+# start NAME COMMAND...: run detached, with no inherited proxy or cloud settings.
 start() {
   local name=$1; shift
-  setsid env -i PATH="$PATH" GOGC=400 "$@" </dev/null >"$DIR/log/$name.log" 2>&1 &
+  setsid env -i PATH="$PATH" GOGC="${GOGC-}" GOMAXPROCS="${GOMAXPROCS-}" "$@" </dev/null >"$DIR/log/$name.log" 2>&1 &
   record "$name" $!
   disown
 }

@@ -43,8 +43,8 @@ class Cluster:
         self.folder, self.kubeconfig = folder, folder / "kubeconfig"
         self.bin = CACHE / f"k8s-{version}/bin"
         self.env = {"PATH": os.environ["PATH"], "K8S_BIN": str(self.bin), "HOME": str(folder / "cache")}
-        # Helm, kubectl and the services' clients otherwise spend much of their short lives collecting garbage.
-        self.env |= {"KUBECONFIG": str(self.kubeconfig), "GOGC": "400"}
+        self.env["KUBECONFIG"] = str(self.kubeconfig)
+        self.env |= {name: os.environ.get(name, "") for name in ["GOGC", "GOMAXPROCS"]}
         self.local, self.chart = threading.local(), CHART
 
     def control(self, verb, flags=""):
