@@ -40,7 +40,24 @@ def pod_of(case):
     return made
 
 
-def generate_guard(cluster, name, case):
+def policies_of(name):
+    """The API server takes long to compile a policy, and only the cases of `warnOnly` need all four."""
+    kinds = ["accounts", "labels"] + (["boot", "crowded"] if name.startswith("warn-only") else [])
+    return [f"{name}-guard-{kind}" for kind in kinds]
+
+
+def writer_of_guards(cluster):
+    """A kubeconfig that may read all, and write only the policies that the cases need."""
+    names = [each for stem in ["case", "warn-only"] for n in range(len(CASES)) for each in policies_of(f"{stem}-{n}")]
+    everything = {"apiGroups": ["*"], "resources": ["*"]}
+    rules = [everything | {"verbs": ["get", "list", "watch"]}, everything | {"verbs": ["*"], "resourceNames": names}]
+    cluster.call("POST", ROLE_PATH.removesuffix("/podvisa"), {"metadata": {"name": "writer"}, "rules": rules}).must()
+    cluster.account("default", name="writer")
+    cluster.kubectl("create", "clusterrolebinding", "writer", "--clusterrole=writer", "--serviceaccount=default:writer")
+    return cluster.kubeconfig_for("default", "writer")
+
+
+def generate_guard(cluster, kubeconfig, name, case):
     """Has a real replica write the policies for a case's config and inputs."""
     folder = cluster.folder / name
     folder.mkdir()
@@ -56,9 +73,10 @@ def generate_guard(cluster, name, case):
     (folder / "config").write_text(json.dumps(config))
     certificate, key = pki.issue(pki.authority(folder), folder, "podvisa")
     flags = [f"--config={folder}/config", f"--tls-cert={certificate}", f"--tls-key={key}", f"--guard={name}-guard"]
-    replica = Replica(cluster, ["serve", f"--kubeconfig={cluster.kubeconfig}", *flags])
-    until(lambda: replica.ready() or replica.process.poll())
-    assert replica.ready(), replica.log.read_text()
+    replica = Replica(cluster, ["serve", f"--kubeconfig={kubeconfig}", *flags])
+    paths = [f"{ADMISSION}/validatingadmissionpolicies/{policy}" for policy in policies_of(name)]
+    until(lambda: all(cluster.call("GET", path).ok for path in paths) or replica.process.poll())
+    assert replica.process.poll() is None, replica.log.read_text()
     replica.kill()
 
 
@@ -89,7 +107,7 @@ def injected(cluster, namespace, case):
 
 def test_the_generated_policies_agree_with_the_core_on_every_case(cluster):
     # One guard for each config and set of inputs, each confined to its own namespaces.
-    guards, bindings, scenes = {}, [], []
+    guards, bindings, scenes, writer = {}, [], [], writer_of_guards(cluster)
     template = cluster.helm("template", "podvisa", CHART, "-n", "podvisa", "-s", "templates/guard.yaml").stdout
     for case in CASES:
         namespace = cluster.namespace(case.get("namespace", "shop"), case.get("namespaceAnnotations"))
@@ -99,13 +117,11 @@ def test_the_generated_policies_agree_with_the_core_on_every_case(cluster):
             case = {**case, key: json.loads(text)}
         inputs = json.dumps([case.get(key) for key in ["config", "identitiesFile", "eksConfigMap", "membership"]])
         if inputs not in guards:
-            name = guards[inputs] = f"case-{len(guards)}"
-            generate_guard(cluster, name, case)
+            name = guards[inputs] = f"{'warn-only' if 'warnOnly' in case.get('config', {}) else 'case'}-{len(guards)}"
+            generate_guard(cluster, writer, name, case)
             for binding in yaml.safe_load_all(template.replace("podvisa-guard", f"{name}-guard")):
                 binding["spec"]["matchResources"]["namespaceSelector"]["matchLabels"] = {"guard": name}
-                # The API server takes long to compile a bound policy. No case is crowded, and few need `boot`.
-                unneeded = ("-crowded",) if "warnOnly" in case.get("config", {}) else ("-crowded", "-boot")
-                bindings += [] if binding["metadata"]["name"].endswith(unneeded) else [binding]
+                bindings += [binding] if binding["spec"]["policyName"] in policies_of(name) else []
         cluster.patch(namespace, "", {"metadata": {"labels": {"guard": guards[inputs]}}})
         cluster.account(namespace, case.get("account"))
         sent = injected(cluster, namespace, merge(case, case["earlier"])) if "earlier" in case else pod_of(case)
