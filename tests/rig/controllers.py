@@ -17,7 +17,9 @@ class Controllers:
         flags = [f"--kubeconfig={self.cluster.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
         with (self.cluster.folder / "log/controllers.log").open("w") as log:
             self.process = subprocess.Popen(
-                [self.cluster.bin / "kube-controller-manager", *flags, f"--controllers={RUNNING}"], stderr=log, env={}
+                [self.cluster.bin / "kube-controller-manager", *flags, f"--controllers={RUNNING}"],
+                stderr=log,
+                env=self.cluster.env,
             )
         self.kubelet = threading.Thread(target=self.keep_reporting)
         self.kubelet.start()
