@@ -4,10 +4,7 @@ pub mod inputs;
 pub mod installation;
 mod schema;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use clap::ArgMatches;
 use schemars::JsonSchema;
@@ -38,7 +35,9 @@ pub const MOST_BINDINGS: usize = 2000;
 /// Enough of them to know a file of the chart's values.
 const CHART_VALUES: [&str; 6] = ["config", "image", "replicaCount", "guard", "tls", "issuer"];
 
-static SHARED: LazyLock<Value> = LazyLock::new(|| schemars::schema_for!(Shared).to_value());
+/// The fields of [`Shared`].
+const SHARED_KEYS: [&str; 8] =
+    ["lookup", "bindings", "allow", "namespaceSelector", "warnOnly", "drift", "sidecar", "keepUnusedFiles"];
 
 /// The keys that belong to no provider.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -131,9 +130,8 @@ impl Reader {
     pub fn parse(&self, text: &str) -> Result<Config, Error> {
         yaml::check_config_size(text)?;
         let fault = |path: &[&str], why: &str| Err(Error::at(text, path, why.into()));
-        let shared = SHARED["properties"].as_object().into_iter().flatten().map(|(key, _)| &**key);
         let known =
-            Vec::from_iter(self.definitions.iter().map(|definition| definition.section).chain(shared));
+            Vec::from_iter(self.definitions.iter().map(|definition| definition.section).chain(SHARED_KEYS));
         let keys = yaml::read::<Option<BTreeMap<String, IgnoredAny>>>(text)?.unwrap_or_default();
         if let Some(key) = keys.keys().find(|key| CHART_VALUES.contains(&key.as_str())) {
             let why = "is one of the chart's values. podvisa's config is only what they have under config, \

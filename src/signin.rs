@@ -87,7 +87,7 @@ pub struct Attempt<'a> {
     /// To trust beside the public CAs.
     pub roots: &'a [CertificateDer<'static>],
     pub token: &'a str,
-    /// From the command line, by [flag](crate::providers::Definition::ENDPOINT_FLAGS).
+    /// From the command line, by [flag](crate::providers::Definition::endpoint_flags).
     pub endpoints: &'a BTreeMap<&'static str, String>,
 }
 

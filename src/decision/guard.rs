@@ -53,7 +53,7 @@ pub struct Rule {
     /// A container whose variables name a file under one of these folders must mount something there.
     pub token_folders: Vec<String>,
     pub skip: Option<Key>,
-    /// What `Injector::acts_on` says, where that depends on the namespace.
+    /// Whether `Injector::declines` says nothing, where that depends on the namespace.
     pub is_configured: Option<String>,
     /// The provider of its identities' [basis](super::identity::Identity::basis), and the record's note of who
     /// that is. The audience is then that provider's.

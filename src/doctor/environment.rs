@@ -63,7 +63,7 @@ impl<'a> Environment<'a> {
         let is_expected = shapes.any(|(variable, shape)| variable == name && shape(value.trim()))
             || grant.variables.iter().any(|ours| ours.name == name && ours.value.as_deref() == Some(value));
         match self.rules.identifies(name) {
-            _ if source.kind != "Secret" || value.is_empty() => json!({"name": name, "value": value}),
+            _ if !source.is_secret() || value.is_empty() => json!({"name": name, "value": value}),
             true if is_expected => json!({"name": name, "value": value}),
             true => {
                 json!({"name": name, "value": format!("(a value from {}, not shown)", source.reference())})

@@ -170,7 +170,7 @@ impl Objects {
         if let Ok(Some(Object { value, .. })) = &mut read {
             value["metadata"]["managedFields"].take();
             if link.api_version == "v1" {
-                for (key, text) in Vec::from_iter(credentials::entries(value, link.kind == "Secret")) {
+                for (key, text) in Vec::from_iter(credentials::entries(value, link.is_secret())) {
                     value["data"][key] = text.into();
                 }
             }

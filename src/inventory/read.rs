@@ -21,11 +21,7 @@ use crate::{
         pod::{Metadata, Pod},
         values::DnsName,
     },
-    k8s::{
-        api,
-        collection::Collection,
-        issuer::{self},
-    },
+    k8s::{api, collection::Collection, issuer},
     manifests::{Manifests, Survey},
     trust::ClusterFlags,
 };

@@ -3,13 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Builder, Gap, text::Insert};
-use crate::decision::{
-    identity::escape,
-    mesh,
-    pod::Container,
-    sidecar::{self},
-    verifier,
-};
+use crate::decision::{identity::escape, mesh, pod::Container, sidecar, verifier};
 
 const LIST: &str = "/spec/initContainers";
 

@@ -156,7 +156,7 @@ pub fn containers(case: &Case<'_>, report: &mut Report) {
         );
     }
     for (source, error) in &case.containers.unread {
-        let right = if source.kind == "Secret" { "get secrets" } else { "get configmaps" };
+        let right = if source.is_secret() { "get secrets" } else { "get configmaps" };
         let entry = report.about(&format!("{}/{}", source.namespace, source.reference()));
         entry.caused_by("static-key").needed().failed("cannot look for credentials in it", right, error);
     }
