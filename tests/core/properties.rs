@@ -1,6 +1,6 @@
 //! The rules of the patch over generated pods, which are made to collide with what podvisa adds.
 
-use std::{cell::Cell, collections::BTreeSet};
+use std::{cell::Cell, collections::BTreeSet, sync::LazyLock};
 
 use podvisa::decision::Target;
 use proptest::{
@@ -197,7 +197,8 @@ fn normal(value: &Value) -> Value {
 }
 
 fn world(account: &Value) -> World {
-    World::new(&[EVERY_CLOUD, RELAYS].concat(), account)
+    static PLAIN: LazyLock<World> = LazyLock::new(|| World::new(&[EVERY_CLOUD, RELAYS].concat(), &json!({})));
+    World::under(PLAIN.config.clone(), account)
 }
 
 const CLUSTER: Target = Target::Cluster { seed: 0 };

@@ -43,7 +43,10 @@ pub fn annotations(config: &Config, all: &Value) -> Annotations {
 
 impl World {
     pub fn new(config: &str, account: &Value) -> Self {
-        let config = Reader::default().parse(config).unwrap();
+        Self::under(Reader::default().parse(config).unwrap(), account)
+    }
+
+    pub fn under(config: Config, account: &Value) -> Self {
         let account = annotations(&config, account);
         Self { config, account, namespace: "shop".into(), namespace_annotations: Annotations::default() }
     }
