@@ -57,7 +57,7 @@ def writer_of_guards(cluster):
     return cluster.kubeconfig_for("default", "writer")
 
 
-def generate_guard(cluster, kubeconfig, name, case):
+def generate_guard(cluster, serve, name, case):
     """Has a real replica write the policies for a case's config and inputs."""
     folder = cluster.folder / name
     folder.mkdir()
@@ -71,9 +71,7 @@ def generate_guard(cluster, kubeconfig, name, case):
     if config.get("gcp", {}).get("fromMembership"):
         cluster.set_membership(case.get("membership", {}))
     (folder / "config").write_text(json.dumps(config))
-    certificate, key = pki.issue(pki.authority(folder), folder, "podvisa")
-    flags = [f"--config={folder}/config", f"--tls-cert={certificate}", f"--tls-key={key}", f"--guard={name}-guard"]
-    replica = Replica(cluster, ["serve", f"--kubeconfig={kubeconfig}", *flags])
+    replica = Replica(cluster, [*serve, f"--config={folder}/config", f"--guard={name}-guard"])
     paths = [f"{ADMISSION}/validatingadmissionpolicies/{policy}" for policy in policies_of(name)]
     until(lambda: all(cluster.call("GET", path).ok for path in paths) or replica.process.poll())
     assert replica.process.poll() is None, replica.log.read_text()
@@ -102,13 +100,16 @@ def injected(cluster, namespace, case):
     things[2]["spec"] = case.get("membership")
     stdin = json.dumps({"kind": "List", "items": things})
     out = cluster.podvisa("inject", "-n", namespace, "--config", folder / "config", "-f", "-", stdin=stdin).stdout
-    return list(yaml.safe_load_all(out))[-1]
+    return list(yaml.load_all(out, yaml.CSafeLoader))[-1]
 
 
 def test_the_generated_policies_agree_with_the_core_on_every_case(cluster):
     # One guard for each config and set of inputs, each confined to its own namespaces.
-    guards, bindings, scenes, writer = {}, [], [], writer_of_guards(cluster)
-    template = cluster.helm("template", "podvisa", CHART, "-n", "podvisa", "-s", "templates/guard.yaml").stdout
+    guards, bindings, scenes, folder = {}, [], [], cluster.folder / "tls"
+    certificate, key = pki.issue(pki.authority(folder), folder, "podvisa")
+    serve = ["serve", f"--kubeconfig={writer_of_guards(cluster)}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+    rendered = cluster.helm("template", "podvisa", CHART, "-n", "podvisa", "-s", "templates/guard.yaml").stdout
+    template = json.dumps(list(yaml.safe_load_all(rendered)))
     for case in CASES:
         namespace = cluster.namespace(case.get("namespace", "shop"), case.get("namespaceAnnotations"))
         # The lists name the namespace, which has a number added here.
@@ -118,15 +119,15 @@ def test_the_generated_policies_agree_with_the_core_on_every_case(cluster):
         inputs = json.dumps([case.get(key) for key in ["config", "identitiesFile", "eksConfigMap", "membership"]])
         if inputs not in guards:
             name = guards[inputs] = f"{'warn-only' if 'warnOnly' in case.get('config', {}) else 'case'}-{len(guards)}"
-            generate_guard(cluster, writer, name, case)
-            for binding in yaml.safe_load_all(template.replace("podvisa-guard", f"{name}-guard")):
+            generate_guard(cluster, serve, name, case)
+            for binding in json.loads(template.replace("podvisa-guard", f"{name}-guard")):
                 binding["spec"]["matchResources"]["namespaceSelector"]["matchLabels"] = {"guard": name}
                 bindings += [binding] if binding["spec"]["policyName"] in policies_of(name) else []
         cluster.patch(namespace, "", {"metadata": {"labels": {"guard": guards[inputs]}}})
         cluster.account(namespace, case.get("account"))
         sent = injected(cluster, namespace, merge(case, case["earlier"])) if "earlier" in case else pod_of(case)
         scenes.append((case, namespace, sent))
-    cluster.kubectl("create", "-f", "-", stdin=yaml.safe_dump_all(bindings))
+    cluster.kubectl("create", "-f", "-", stdin="\n".join(map(json.dumps, bindings)))
 
     def disagreements():
         for case, namespace, sent in scenes:
