@@ -10,6 +10,7 @@ from rig.consoles import Consoles
 from rig.controllers import Controllers
 from rig.doctor import AZURE, EMAIL, LENIENT, Scene, env, findings, statuses
 from rig.sdks import CLIENT, PLAIN, PROVIDER, REPORTER, fleet
+from rig.workloads import owned_by, template, workload
 
 APP = {ROLE: arn("app")}
 FULL = {"pods": "0", "count/jobs.batch": "0"}
@@ -25,28 +26,6 @@ def running(cluster, release):
 @pytest.fixture
 def scene(cluster, tmp_path):
     return Scene(cluster, Consoles(cluster, tmp_path), tmp_path, "legacy")
-
-
-def template(account="app", labels=None, **options):
-    made = pod(account, labels={"app": "app", **(labels or {})}, **options)
-    return {"metadata": {"labels": made["metadata"]["labels"]}, "spec": made["spec"]}
-
-
-def workload(kind, pods, **metadata):
-    spec = {"template": pods, "selector": {"matchLabels": {"app": "app"}}}
-    if kind in ("Job", "CronJob"):
-        spec = {"template": pods | {"spec": pods["spec"] | {"restartPolicy": "Never"}}}
-    if kind == "CronJob":
-        spec = {"schedule": "@daily", "jobTemplate": {"spec": spec}}
-    if kind == "Pod":
-        return pods | {"apiVersion": "v1", "kind": kind, "metadata": pods["metadata"] | {"name": "app", **metadata}}
-    version = {"Job": "batch/v1", "CronJob": "batch/v1", "Fleet": "example.com/v1"}.get(kind, "apps/v1")
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": "app", **metadata}, "spec": spec}
-
-
-def owned_by(owner):
-    reference = {key: owner[key] for key in ["apiVersion", "kind"]} | {"controller": True}
-    return {"ownerReferences": [reference | {key: owner["metadata"][key] for key in ["name", "uid"]}]}
 
 
 def confirmed(fix):

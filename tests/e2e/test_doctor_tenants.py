@@ -6,6 +6,7 @@ import pytest
 from rig import EXAMPLE_CONFIG, ROLE, arn, pod, until
 from rig.doctor import AZURE, EMAIL, USE_AZURE, Scene, env, findings, statuses
 from rig.sdks import CLIENT, REPORTER, fleet
+from rig.workloads import owned_by, template, workload
 
 BOUND = {ROLE: arn("bound"), EMAIL: REPORTER, AZURE: CLIENT}
 
@@ -92,6 +93,24 @@ def test_with_view_a_cloud_that_only_the_config_shows_leaves_no_verdict(scene):
     scene.cluster.annotate(scene.namespace, {AZURE: CLIENT}, "unbound")
     scene.as_tenant("view")
     assert scene.doctor("pod/app")["verdict"] == "inconclusive"
+
+
+def test_owners_that_may_not_be_listed_are_read_one_by_one(scene):
+    scene.cluster.account(scene.namespace, {ROLE: arn("earlier")})
+    # So many that `doctor` tries a list first.
+    names = [f"app-{n}" for n in range(8)]
+    for name in names:
+        owner = scene.apply(workload("Deployment", template(), name=name))
+        for kind in ["ReplicaSet", "Pod"]:
+            owner = scene.apply(workload(kind, template(), name=f"{name}-{kind.lower()}", **owned_by(owner)))
+    scene.cluster.annotate(scene.namespace, {ROLE: arn("new")})
+    scene.as_tenant("view")
+    scene.kubectl("delete", "rolebinding", "tenant")
+    for verbs, resources in [("get,list", "pods,serviceaccounts,namespaces"), ("get", "deployments,replicasets")]:
+        scene.kubectl("create", "role", verbs, f"--verb={verbs}", f"--resource={resources}")
+        scene.kubectl("create", "rolebinding", verbs, f"--role={verbs}", f"--serviceaccount={scene.namespace}:tenant")
+    fixes = [finding.get("fix", "") for finding in findings(scene.doctor(scene.namespace), "pod")]
+    assert [name for name in names if f"rollout restart deployment/{name}" in str(fixes)] == names
 
 
 def test_a_cluster_that_cannot_be_reached_leaves_no_verdict(scene):
