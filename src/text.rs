@@ -20,3 +20,9 @@ pub fn nearest<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = 
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, name)| name)
 }
+
+/// What to say after "unknown …;" about a name that is none of `names`.
+pub fn hint(typed: &str, names: &[&str]) -> String {
+    let meant = nearest(typed, names).map(|name| format!("did you mean {name}?"));
+    meant.unwrap_or_else(|| format!("expected one of {}", names.join(", ")))
+}

@@ -15,7 +15,7 @@ use super::{
     sources::{Account, Found, Origin, Sources},
     values::{checked_text, or_default},
 };
-use crate::text::nearest;
+use crate::text::hint;
 
 checked_text!(
     Pattern,
@@ -51,12 +51,8 @@ impl Entry {
     /// A provider that the config lacks, and what to say of it.
     pub fn unknown_provider(&self, rules: &Rules) -> Option<(&str, String)> {
         let unknown = self.identities.keys().find(|name| rules.injector(name).is_none())?;
-        let hint = nearest(unknown, rules.injectors.iter().map(|injector| injector.name()));
-        let hint = hint
-            .map_or("expected aws, gcp, azure or a name under providers or relays".into(), |name| {
-                format!("did you mean {name}?")
-            });
-        Some((unknown, format!("unknown provider; {hint}")))
+        let names = Vec::from_iter(rules.injectors.iter().map(|injector| injector.name()));
+        Some((unknown, format!("unknown provider; {}", hint(unknown, &names))))
     }
 }
 

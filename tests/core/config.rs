@@ -55,6 +55,10 @@ fn an_error_names_the_key_and_the_line() {
         ("providers: {a: {audience: a, namespace: admin}}", "providers.a.namespace: is a namespace of Vault"),
         ("gpc: {}", "did you mean gcp?"),
         (
+            "providers: {billing: {audience: a}}\nallow: [{identities: {payments: ['*']}}]",
+            "unknown provider; expected one of aws, gcp, azure, billing",
+        ),
+        (
             "allow:\n- identities:\n    asw: ['*']\n",
             "line 3: allow[0].identities.asw: unknown provider; did you mean aws?",
         ),

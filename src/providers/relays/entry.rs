@@ -21,7 +21,7 @@ use crate::{
         relaying::{Basis, Protocol},
     },
     signin::relay::{Database, Upstream},
-    text::nearest,
+    text::hint,
 };
 
 checked_text!(Scope, "a service such as aps, or an OAuth scope", pattern = "[!-~]+( [!-~]+)*");
@@ -100,9 +100,7 @@ impl Entry {
         let Some((sign_in, basis)) = able.iter().find(|(provider, _)| provider.name() == &*self.sign_in)
         else {
             let names = Vec::from_iter(able.iter().map(|(provider, _)| provider.name()));
-            let hint = nearest(&self.sign_in, &names).map(|name| format!("did you mean {name}?"));
-            let hint = hint.unwrap_or_else(|| format!("expected one of {}", names.join(", ")));
-            return Err(at("signIn", &format!("unknown provider; {hint}")));
+            return Err(at("signIn", &format!("unknown provider; {}", hint(&self.sign_in, &names))));
         };
         let basis = basis.clone().map_err(|why| match self.scope {
             Some(_) => at("scope", why),
