@@ -7,7 +7,10 @@ use std::{
 
 use serde::Serialize;
 
-use super::{output::Format, scope::Clusters};
+use super::{
+    output::{Format, write_json},
+    scope::Clusters,
+};
 use crate::{
     config::Reader,
     inventory,
@@ -57,7 +60,7 @@ pub async fn run(args: &Args, reader: &Reader) -> anyhow::Result<ExitCode> {
 
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
-        Format::Json => writeln!(out, "{:#}", serde_json::json!({"workloads": shown}))?,
+        Format::Json => write_json(&mut out, &serde_json::json!({"workloads": shown}))?,
         Format::Text => shown.iter().try_for_each(|row| write_text(&mut out, row))?,
     }
     out.flush()?;

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    io::Write,
     path::PathBuf,
     process::ExitCode,
     time::{Duration, Instant},
@@ -10,7 +9,11 @@ use std::{
 
 use clap::builder::Resettable;
 
-use super::{input, output::Format, scope::Clusters};
+use super::{
+    input,
+    output::{Format, write_json},
+    scope::Clusters,
+};
 use crate::{
     config::Reader,
     decision::values::{Seconds, Url},
@@ -120,7 +123,7 @@ async fn wait_for_webhook(
 
 fn print(report: &Report, format: Format) -> std::io::Result<()> {
     match format {
-        Format::Json => writeln!(std::io::stdout(), "{:#}", report.json()),
+        Format::Json => write_json(std::io::stdout().lock(), &report.json()),
         Format::Text => report.write_text(&mut anstream::stdout().lock()),
     }
 }

@@ -7,7 +7,10 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Context;
 use serde_json::json;
 
-use super::scope::{Scope, warn};
+use super::{
+    output::write_json,
+    scope::{Scope, warn},
+};
 use crate::{
     audit::merge::{self, Coverage},
     config::Reader,
@@ -125,11 +128,11 @@ fn one(inventory: &Inventory, (namespace, name): (&str, &str), output: Format) -
         warnings.iter().for_each(|warning| warn(warning));
         rules.push((identity.provider(), rule));
     }
-    let mut out = std::io::stdout().lock();
+    let out = std::io::stdout().lock();
     if output == Format::Json {
         let mut all = json!({"issuer": caller.issuer, "subject": issuer::subject(namespace, name)});
         rules.iter().for_each(|(provider, rule)| all[provider] = print::with_fields(json!({}), rule));
-        return Ok(writeln!(out, "{all:#}")?);
+        return Ok(write_json(out, &all)?);
     }
     let parts = rules.iter().map(|(provider, rule)| (vec![format!("=== {provider} ===")], rule));
     Ok(print::script(out, parts)?)

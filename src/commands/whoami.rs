@@ -12,7 +12,7 @@ use futures::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::output::Format;
+use super::output::{Format, write_json};
 use crate::{
     config::Reader,
     decision::values::Seconds,
@@ -110,7 +110,7 @@ fn print(outcomes: &[Answer], format: Format) -> std::io::Result<()> {
     let mut out = std::io::stdout().lock();
     if format == Format::Json {
         let one = |Answer { provider, result }: &Answer| json!({"provider": provider, "identity": result.as_ref().ok(), "error": result.as_ref().err()});
-        return writeln!(out, "{:#}", outcomes.iter().map(one).collect::<serde_json::Value>());
+        return write_json(out, &Vec::from_iter(outcomes.iter().map(one)));
     }
     // Failures come last, since the kubelet keeps only the end of the output.
     for is_ok in [true, false] {

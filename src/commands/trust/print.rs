@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     audit::merge::Rules,
-    commands::scope::warn,
+    commands::{output::write_json, scope::warn},
     text::terminal::printable,
     trust::{rule::Rule, shell},
 };
@@ -27,14 +27,14 @@ pub fn with_fields(mut all: Value, rule: &Rule) -> Value {
     all
 }
 
-pub fn json(mut out: impl Write, rules: &Rules) -> io::Result<()> {
+pub fn json(out: impl Write, rules: &Rules) -> io::Result<()> {
     let one = |(provider, merged): (&str, &Rule)| {
         with_fields(
             json!({"provider": provider, "target": merged.target, "serviceAccounts": merged.accounts}),
             merged,
         )
     };
-    writeln!(out, "{:#}", json!({"rules": each(rules).map(one).collect::<Value>()}))
+    write_json(out, &json!({"rules": each(rules).map(one).collect::<Value>()}))
 }
 
 pub fn text(out: impl Write, rules: &Rules) -> io::Result<()> {
