@@ -12,6 +12,7 @@ pub mod drift;
 pub mod finding;
 pub mod globs;
 pub mod guard;
+pub mod helper;
 pub mod identity;
 pub mod injector;
 pub mod keys;

@@ -8,11 +8,12 @@ use super::{
     Refusal,
     container::UserContainer,
     finding::{Finding, Kind},
+    helper::Helper,
     identity::{EnvVar, Grant, Identities, Purpose},
     keys::VERIFY,
     pod::{Container, Pod},
     record::{Owned, digest},
-    sidecar::{Helper, Settings},
+    sidecar::Settings,
     sources::{Found, Origin, Sources},
     values::Switch,
 };

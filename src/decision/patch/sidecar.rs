@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Builder, Gap, text::Insert};
-use crate::decision::{identity::escape, mesh, pod::Container, sidecar, verifier};
+use crate::decision::{helper::Helper, identity::escape, mesh, pod::Container, sidecar, verifier};
 
 const LIST: &str = "/spec/initContainers";
 
@@ -68,7 +68,7 @@ impl Builder<'_> {
     }
 
     /// Other admission steps add mounts and defaults to it, so only our parts are compared.
-    fn is_up_to_date(&self, wanted: &sidecar::Helper, present: &Container<'_>) -> bool {
+    fn is_up_to_date(&self, wanted: &Helper, present: &Container<'_>) -> bool {
         let has = |(name, value): (&String, &String)| present.variable(name) == Some(&escape(value));
         wanted.args.iter().map(|arg| &**arg).eq(present.args.iter().map(|arg| &**arg))
             && self.sources.rules.sidecar.env.iter().all(has)

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::{declaration::Service, identity::DeclaredIdentity, template};
 use crate::{
     decision::{
+        helper::CA_FILE,
         identity::{Content, Dir, File},
-        sidecar::CA_FILE,
         values::checked_text,
     },
     providers::{
