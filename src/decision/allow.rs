@@ -50,8 +50,10 @@ impl<'a> Named<'a> {
 impl Entry {
     /// A provider that the config lacks, and what to say of it.
     pub fn unknown_provider(&self, rules: &Rules) -> Option<(&str, String)> {
-        let unknown = self.identities.keys().find(|name| rules.injector(name).is_none())?;
-        let names = Vec::from_iter(rules.injectors.iter().map(|injector| injector.name()));
+        // Those with an open prefix stand for a whole section, and give no identity.
+        let names = rules.names().filter(|names| names.open_prefix.is_none());
+        let names = Vec::from_iter(names.map(|names| &*names.provider));
+        let unknown = self.identities.keys().find(|name| !names.contains(&name.as_str()))?;
         Some((unknown, format!("unknown provider; {}", hint(unknown, &names))))
     }
 }

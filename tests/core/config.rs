@@ -54,6 +54,7 @@ fn an_error_names_the_key_and_the_line() {
         ),
         ("providers: {a: {audience: a, namespace: admin}}", "providers.a.namespace: is a namespace of Vault"),
         ("gpc: {}", "did you mean gcp?"),
+        ("allow: [{identities: {relays: ['*']}}]", "allow[0].identities.relays: unknown provider"),
         (
             "providers: {billing: {audience: a}}\nallow: [{identities: {payments: ['*']}}]",
             "unknown provider; expected one of aws, gcp, azure, billing",
