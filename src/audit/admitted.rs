@@ -11,12 +11,12 @@ use wildmatch::WildMatch;
 
 use super::identities::{self, targets};
 use crate::{
-    decision::{self, identity::Identity},
+    decision::{self, identity::Identity, values::DnsName},
     inventory::Inventory,
     k8s::issuer::SUBJECT_PREFIX,
     trust::{
         Caller, NoIssuer, Verdict,
-        verdict::{Access, AccessOf, Clause, IdentityTest, Subjects},
+        verdict::{Access, Clause, IdentityTest, Reading, Subjects},
     },
 };
 
@@ -111,25 +111,25 @@ pub fn audit<'a>(inventories: &'a [Inventory], documents: &'a [(String, Value)])
             let Some(reader) = index.inventory.survey.config.readers_of(document).next() else { continue };
             let (provider, readings) = (reader.name(), reader.read(document, index.inventory.issuer())?);
             is_known = true;
-            for (at, reading) in readings.into_iter().enumerate() {
+            for (at, mut reading) in readings.into_iter().enumerate() {
                 if rules.len() == first + at {
-                    let part = reading.part.map(|part| format!("#{part}")).unwrap_or_default();
+                    let part = reading.part.as_ref().map(|part| format!("#{part}")).unwrap_or_default();
                     let rule = reading.target.clone().unwrap_or_else(|| format!("{file}{part}"));
                     rules.push(Audited {
                         rule,
                         file,
                         provider,
-                        target: reading.target,
+                        target: reading.target.take(),
                         document: reading.document.or(Some(document)),
-                        is_for: reading.is_for,
+                        is_for: reading.is_for.take(),
                         ..Audited::default()
                     });
                 }
                 let rule = &mut rules[first + at];
+                reading.clauses.iter().for_each(|clause| index.apply(clause, &reading, rule));
                 rule.doubts.extend(reading.not_judged);
                 rule.too_wide.extend(reading.too_wide.map(Into::into));
                 rule.trusts.extend(reading.trusts);
-                reading.clauses.iter().for_each(|clause| index.apply(clause, reading.access.as_ref(), rule));
             }
         }
         let lacking = inventories.iter().filter(|it| it.installation.unread().is_some());
@@ -172,7 +172,7 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn apply(&self, clause: &Clause<'_>, access: Option<&AccessOf<'_>>, rule: &mut Audited<'a>) {
+    fn apply(&self, clause: &Clause<'_>, reading: &Reading<'_>, rule: &mut Audited<'a>) {
         let mut callers = Vec::new();
         for subjects in &clause.subjects {
             match subjects {
@@ -184,8 +184,8 @@ impl<'a> Index<'a> {
                 Subjects::Like(text) => {
                     let place = self.inventory.context.as_ref().map(|context| format!(" in {context}"));
                     let which = if text == "*" { String::new() } else { format!(" that matches {text}") };
-                    rule.too_wide
-                        .insert(format!("admits any ServiceAccount{}{which}", place.unwrap_or_default()));
+                    let too_wide = format!("admits any ServiceAccount{}{which}", place.unwrap_or_default());
+                    rule.too_wide.extend((!reading.is_narrowed).then_some(too_wide));
                     let pattern = WildMatch::new(text);
                     let matching = self.by_subject.iter().filter(|(subject, _)| pattern.matches(subject));
                     callers.extend(matching.map(|(_, caller)| *caller));
@@ -198,7 +198,7 @@ impl<'a> Index<'a> {
                 Verdict::NotJudged(why) => Some(why),
                 _ => None,
             };
-            self.admit(caller, doubt, access.map(|of| of(caller)), rule);
+            self.admit(caller, doubt, reading.access.as_ref().map(|of| of(caller)), rule);
         }
     }
 
@@ -206,7 +206,9 @@ impl<'a> Index<'a> {
     fn absent<'s>(&'s self, subject: &'s str) -> Option<Caller<'s>> {
         let (namespace, name) = subject.strip_prefix(SUBJECT_PREFIX)?.split_once(':')?;
         let was_read = self.inventory.namespace.as_deref().is_none_or(|only| only == namespace);
-        was_read.then(|| self.inventory.caller(namespace, name))
+        let can_exist =
+            [namespace, name].iter().all(|name| name.parse::<DnsName>().is_ok_and(|it| &*it == *name));
+        (was_read && can_exist).then(|| self.inventory.caller(namespace, name))
     }
 
     fn admit(

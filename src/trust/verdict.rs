@@ -1,5 +1,7 @@
 //! What an evaluator makes of a rule: for one ServiceAccount in `doctor`, and for all of them in `identities`.
 
+use std::any::Any;
+
 use serde::Serialize;
 use serde_json::Value;
 use wildmatch::WildMatch;
@@ -52,6 +54,8 @@ pub struct Reading<'a> {
     /// Without a target, which identities of its provider ask for it. `None` is all of them.
     pub is_for: Option<IdentityTest<'a>>,
     pub clauses: Vec<Clause<'a>>,
+    /// Whether it demands more than the subject, so that a pattern does not show it to be too wide.
+    pub is_narrowed: bool,
     /// What it lets a caller do, where the rule also says that.
     pub access: Option<AccessOf<'a>>,
     /// Other targets whose holders it admits in turn.
@@ -65,6 +69,11 @@ pub struct Reading<'a> {
 pub type Readings<'a> = Vec<Reading<'a>>;
 pub type IdentityTest<'a> = Box<dyn Fn(&dyn Trust) -> bool + 'a>;
 pub type AccessOf<'a> = Box<dyn Fn(Caller<'_>) -> Vec<Access> + 'a>;
+
+/// For [`Reading::is_for`].
+pub fn asks_for<'a, T: Trust>(test: impl Fn(&T) -> bool + 'a) -> Option<IdentityTest<'a>> {
+    Some(Box::new(move |identity| (identity as &dyn Any).downcast_ref().is_some_and(&test)))
+}
 
 /// What a caller may do with some objects of a store.
 #[derive(Debug, Clone, Serialize)]

@@ -276,6 +276,15 @@ fn the_rules_of_google_azure_and_vault_show_whom_they_admit() {
 }
 
 #[test]
+fn a_subject_that_no_service_account_can_have_opens_nothing() {
+    let credential = |name| json!([{"issuer": ISSUER, "subject": subject(name), "audiences": ["x"]}]);
+    assert_eq!(audit(&credential("new")), ["(stdin) new:not-in-input"]);
+    for name in ["*", "New", "{name}", ""] {
+        assert_eq!(audit(&credential(name)), [""; 0], "{name}");
+    }
+}
+
+#[test]
 fn a_rule_cannot_write_to_the_terminal() {
     let role = json!({"Roles": [{"Arn": "a\u{1b}[2J\tb\nc"}]});
     let table = run(&["identities", "-f", ACCOUNTS, "--rule=-"], &role.to_string()).out;

@@ -195,7 +195,7 @@ fn a_vault_role_loses_the_subject_and_a_shared_pattern_fails_the_last_step() {
         (String::new(), json!({"sub": "*:peer"}), "shop", "peer", false),
     ] {
         let rule = json!({"data": {
-            "role_type": "jwt", "user_claim": "email", "token_type": "default", "bound_audiences": ["vault"],
+            "role_type": "jwt", "user_claim": "iss", "token_type": "default", "bound_audiences": ["vault"],
             "bound_claims_type": "glob", "bound_subject": bound_subject, "bound_claims": claims,
         }});
         let pasted = paste(&revoke(who, &json!({}), std::slice::from_ref(&rule)), &rule, &[]);

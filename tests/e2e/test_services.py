@@ -177,13 +177,17 @@ def test_every_call_to_vault_names_its_namespace(cluster, servers, folder):
     [
         ("role_type=oidc allowed_redirect_uris=https://a bound_subject=system:serviceaccount:default:odd", "type oidc"),
         ("role_type=jwt bound_claims_type=glob bound_subject='system:serviceaccount:default:*'", "subject"),
+        ("role_type=jwt bound_subject=system:serviceaccount:default:odd user_claim=email", '"email"'),
+        ("role_type=jwt bound_subject=system:serviceaccount:default:odd user_claim=/sub", '"/sub"'),
+        ("role_type=jwt bound_subject=system:serviceaccount:default:odd groups_claim=groups", '"groups"'),
     ],
 )
 def test_doctor_reads_a_vault_role_as_vault_does(cluster, servers, folder, role, cause):
     vault, metadata = servers["vault"], {"name": "odd", "annotations": {"providers.podvisa.dev/vault": "odd"}}
     cluster.create("default", {"kind": "ServiceAccount", "metadata": metadata})
     target = f"-address={vault.url} auth/jwt/role/odd"
-    vault.shell(f"vault write {target} user_claim=sub bound_audiences=vault {role}")
+    user = "" if "user_claim" in role else "user_claim=sub"
+    vault.shell(f"vault delete {target} && vault write {target} {user} bound_audiences=vault {role}")
     vault.shell(f"vault read -format=json {target} >{folder}/odd.json")
     assert cause in services.exchange_fault(vault, "default", "odd")["message"]
     done = cluster.podvisa("doctor", "sa/odd", f"--rule={folder}/odd.json", f"--ca-bundle={vault.ca}", check=False)
