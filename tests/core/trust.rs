@@ -316,6 +316,7 @@ fn a_vault_role_for_people_or_with_a_pattern_as_its_subject_does_not_admit_the_p
         (json!({"role_type": "oidc", "bound_subject": ours}), "the type oidc"),
         (json!({"bound_claims_type": "glob", "bound_subject": pattern}), "a pattern needs bound_claims"),
         (json!({"bound_claims_type": "glob", "bound_claims": {"sub": pattern}}), "Loose"),
+        (json!({"bound_claims": {"sub": pattern}}), "a pattern needs bound_claims_type=glob"),
     ] {
         role["bound_audiences"] = json!(["vault"]);
         assert_verdict(judge_in(&world, &role), expected);
@@ -397,9 +398,11 @@ fn audit(config: &str, annotations: &Value, rule: &Value) -> &'static str {
     let flags = ["--config", config, "--rule", rule, "--issuer", CALLER.issuer.unwrap()];
     let run = podvisa(&[&["identities", "-f", "-", "-o", "json"], &flags[..]].concat(), account.to_string());
     assert!(run.ok, "{}", run.err);
-    let rule = &serde_json::from_str::<Value>(&run.out).unwrap()["rules"][0];
+    let audit: Value = serde_json::from_str(&run.out).unwrap();
+    let rule = &audit["rules"][0];
     match list(&rule["admits"]).iter().find(|each| each["serviceAccount"] == "app") {
         _ if !list(&rule["tooWide"]).is_empty() => "wide",
+        _ if !list(&audit["notAdmitted"]).is_empty() => "refuses",
         Some(app) if app["doubt"].is_null() => "admits",
         None if list(&rule["doubts"]).is_empty() => "refuses",
         _ => "not judged",

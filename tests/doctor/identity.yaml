@@ -240,6 +240,14 @@
   rule: {bindings: [{members: ["serviceAccount:acme-fleet.svc.id.goog[shop/app]"], role: roles/iam.workloadIdentityUser}]}
   finds: [[rule, passed, admits the pod, ""]]
 
+- name: on GKE a Google account trusts the pod, which lacks the annotation
+  config: {}
+  issuer: *gke
+  account: {}
+  objects: *nodes
+  rule: {bindings: [{members: ["serviceAccount:acme-fleet.svc.id.goog[shop/app]"], role: roles/iam.workloadIdentityUser}]}
+  finds: [[rule, fault, iam.gke.io/gcp-service-account, ""]]
+
 - name: on GKE a pod with no annotation is a principal of the issuer's pool
   config: {}
   issuer: *gke

@@ -54,6 +54,9 @@
 - name: a Google account for another
   verdict: refuses
   rule: {bindings: [{<<: *google, members: ["serviceAccount:acme.svc.id.goog[shop/api]"]}]}
+- name: a Google account that it may only attach to machines
+  verdict: refuses
+  rule: {bindings: [{<<: *google, role: roles/iam.serviceAccountUser}]}
 - name: a Google account under a condition
   verdict: not judged
   rule: {bindings: [{<<: *google, condition: {expression: x}}]}
@@ -95,6 +98,27 @@
 - name: a Vault role for people
   verdict: refuses
   rule: {<<: *vault, role_type: oidc}
-- name: a Vault role with a claim that podvisa does not know
+- name: a Vault role with a claim whose value podvisa does not know
   verdict: not judged
-  rule: {<<: *vault, bound_claims: {sub: "system:serviceaccount:shop:app", team: a}}
+  rule: {<<: *vault, bound_claims: {sub: "system:serviceaccount:shop:app", /kubernetes.io/node/name: a}}
+- name: a Vault role that only such a claim narrows
+  verdict: not judged
+  rule: {<<: *vault, bound_claims: {/kubernetes.io/serviceaccount/uid: a}}
+- name: a Vault role that binds a claim of Kubernetes' old tokens
+  verdict: refuses
+  rule: {<<: *vault, bound_claims: {kubernetes.io/serviceaccount/namespace: shop}}
+- name: a Vault role that names its users by their email
+  verdict: refuses
+  rule: {<<: *vault, user_claim: email}
+- name: a Vault role that names them by a pointer
+  verdict: admits
+  rule: {<<: *vault, user_claim: /kubernetes.io/serviceaccount/name, user_claim_json_pointer: true, groups_claim: ""}
+- name: a Vault role that does not take that for a pointer
+  verdict: refuses
+  rule: {<<: *vault, user_claim: /kubernetes.io/serviceaccount/name, user_claim_json_pointer: false}
+- name: a Vault role that wants groups
+  verdict: refuses
+  rule: {<<: *vault, groups_claim: groups}
+- name: a Vault role with no audience and no subject
+  verdict: refuses
+  rule: {bound_audiences: null}

@@ -7,8 +7,6 @@ pub mod register;
 pub mod revoke;
 mod terraform;
 
-use std::any::Any;
-
 use iam::{Iam, RoleName};
 use policy::Policy;
 use serde_json::{Value, json};
@@ -24,7 +22,7 @@ use crate::trust::{
     revoke::{Request, Revocation},
     rule::{Member, Rule, Warnings, group},
     shell::{IN_AUDIENCES, UnsafeWord, check_word},
-    verdict::{IdentityTest, Readings},
+    verdict::Readings,
 };
 
 const IN_STORE: &str = "the role is in a store, not in IAM";
@@ -32,11 +30,6 @@ const IN_STORE: &str = "the role is in a store, not in IAM";
 /// A store's role is named with the store, since two may use the same ARN.
 pub fn target(arn: &str, store: Option<&str>) -> String {
     store.filter(|url| !url.is_empty()).map_or(arn.into(), |url| format!("{arn} at {url}"))
-}
-
-/// For [`Reading::is_for`].
-pub fn asks_for<'a>(test: impl Fn(&AwsIdentity) -> bool + 'a) -> Option<IdentityTest<'a>> {
-    Some(Box::new(move |identity| (identity as &dyn Any).downcast_ref().is_some_and(&test)))
 }
 
 impl AwsIdentity {

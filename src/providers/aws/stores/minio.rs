@@ -16,8 +16,9 @@ use crate::{
     providers::aws::{
         arn::RoleArn,
         endpoint::Kind,
+        inject::identity::AwsIdentity,
         signin::sts::{Session, Sts},
-        trust::{asks_for, policy::Policy},
+        trust::policy::Policy,
     },
     signin::{
         UNPUBLISHED_KEYS,
@@ -26,7 +27,7 @@ use crate::{
     trust::{
         Caller, NoIssuer, Step, Verdict, difference,
         rule::{Member, Warnings},
-        verdict::Reading,
+        verdict::{Reading, asks_for},
     },
 };
 
@@ -118,7 +119,9 @@ fn recognizes(document: &Value) -> bool {
 fn read<'a>(document: &'a Value, issuer: &'a str) -> Vec<Reading<'a>> {
     let reading = |(name, found): (Option<&'a str>, _)| Reading {
         part: name.map(Into::into),
-        is_for: asks_for(move |aws| aws.is_in(Kind::Minio) && policy::may_be_for(name, &aws.audience)),
+        is_for: asks_for(move |aws: &AwsIdentity| {
+            aws.is_in(Kind::Minio) && policy::may_be_for(name, &aws.audience)
+        }),
         ..policy::read(found, issuer)
     };
     policy::find(document).map(reading).into_iter().collect()

@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::{
-    asks_for,
     iam::{ASSUME, EXTERNAL_ID, POD_IDENTITY, POD_IDENTITY_ACTIONS, TAG_SESSION, TAGS, WEB_IDENTITY},
     policy::{Decision, Fact, Given, Policy, Request, values_of},
     register::{Issuer, provider},
@@ -15,7 +14,7 @@ use crate::{
     },
     trust::{
         Caller, NoIssuer, Verdict, difference, one_or_many, strings,
-        verdict::{Clause, Reading, Subjects},
+        verdict::{Clause, Reading, Subjects, asks_for},
     },
 };
 
@@ -191,7 +190,7 @@ fn reading<'a>(document: &'a Value, host: &'a str) -> Reading<'a> {
     let mut reading = Reading {
         target,
         document: Some(document),
-        is_for: asks_for(|aws| aws.store().is_none()),
+        is_for: asks_for(|aws: &AwsIdentity| aws.store().is_none()),
         ..Reading::default()
     };
     let Some(policy) = Policy::find(document) else {

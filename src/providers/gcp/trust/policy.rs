@@ -6,11 +6,14 @@ use wildmatch::WildMatch;
 use super::{IMPERSONATION_ROLE, Names};
 use crate::{
     k8s::issuer::{SUBJECT_PREFIX, subject},
-    providers::gcp::{Federation, Gcp, inject::identity::GcpIdentity},
+    providers::gcp::{
+        Federation, Gcp,
+        inject::{identity::GcpIdentity, keys},
+    },
     text::json::list,
     trust::{
         Caller, Verdict, difference, strings,
-        verdict::{Clause, Reading, Subjects},
+        verdict::{Clause, Reading, Subjects, asks_for},
     },
 };
 
@@ -116,12 +119,22 @@ fn pool_doubt(pool: &str, federation: &Federation, number: Option<&str>) -> Opti
     WildMatch::new(&ours).matches(pool).then_some(doubt)
 }
 
+/// Whether the pod's libraries make use of this role, when it is granted to the ServiceAccount.
+fn serves(role: &str, gcp: &GcpIdentity) -> bool {
+    match gcp.choices.email {
+        Some(_) => [IMPERSONATION_ROLE, "roles/iam.serviceAccountTokenCreator"].contains(&role),
+        None => role != IMPERSONATION_ROLE,
+    }
+}
+
+fn is_custom(role: &str) -> bool {
+    !role.starts_with("roles/")
+}
+
 /// Judges the policy of the impersonated account, or of a resource for a direct principal.
 pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
     let (email, number) = (gcp.choices.email.as_deref(), gcp.settings.project_number.as_deref());
-    let lets_act = |role: &str| {
-        email.is_none() || [IMPERSONATION_ROLE, "roles/iam.serviceAccountTokenCreator"].contains(&role)
-    };
+    let lets_act = |role: &str| email.is_none() || serves(role, gcp);
     let members = || {
         list(&policy["bindings"])
             .iter()
@@ -146,6 +159,9 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         // A role such as that for writing metrics is often meant for all. Another's identity never is.
         let verdict = if email.is_some() { Verdict::TooWide } else { Verdict::Loose };
         verdict("the policy grants a role to every ServiceAccount of this cluster".into())
+    } else if !granting.is_empty() && granting.iter().all(|grant| !serves(grant.role, gcp)) {
+        let why = "the policy only lets the pod act as a Google account, and the pod asks for none";
+        Verdict::OtherTarget(format!("{why}. A ServiceAccount names one in {}", keys::GKE_ACCOUNT.name))
     } else if granting.iter().any(|grant| grant.verdict() == Verdict::Admits) {
         // On a project, the grants to others are not about this pod. On its account, they share its identity.
         let relevant = if email.is_some() {
@@ -156,7 +172,7 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         Verdict::admitting(&Vec::from_iter(relevant.into_iter().filter_map(Grant::subjects)), None)
     } else if let Some(grant) = granting.first() {
         grant.verdict()
-    } else if naming.iter().any(|grant| !grant.role.starts_with("roles/")) {
+    } else if naming.iter().any(|grant| is_custom(grant.role)) {
         not_judged("the policy gives the pod a custom role, whose permissions it does not show")
     } else if let Some(grant) = naming.first() {
         Verdict::Differs(difference("the role", grant.role, IMPERSONATION_ROLE))
@@ -190,7 +206,9 @@ pub fn read<'a>(gcp: &'a Gcp, policy: &'a Value, issuer: Option<&str>) -> Vec<Re
     let reading = |binding: &'a Value| {
         let (part, too_wide) =
             (binding["role"].as_str().map(Into::into), is_public(binding).then_some(FOR_ANYONE));
-        let mut reading = Reading { part, too_wide, ..Reading::default() };
+        let role = binding["role"].as_str().unwrap_or_default();
+        let is_for = asks_for(move |gcp: &GcpIdentity| is_custom(role) || serves(role, gcp));
+        let mut reading = Reading { part, too_wide, is_for, ..Reading::default() };
         strings(&binding["members"]).into_iter().for_each(|member| {
             add_member(&mut reading, gcp, (&federations, of_gke.as_ref()), binding, member)
         });

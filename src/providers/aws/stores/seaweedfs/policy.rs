@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use crate::{
     providers::aws::{
         endpoint::Kind,
+        inject::identity::AwsIdentity,
         stores::grant,
         trust::{
-            asks_for,
             iam::WEB_IDENTITY,
             policy::{Decision, Fact, Given, Policy, Request, may_apply},
         },
@@ -15,7 +15,7 @@ use crate::{
     text::json::list,
     trust::{
         Caller, Verdict, difference, one_or_many, strings,
-        verdict::{Clause, Reading, Subjects},
+        verdict::{Clause, Reading, Subjects, asks_for},
     },
 };
 
@@ -116,7 +116,7 @@ impl<'a> File<'a> {
             let judge = Box::new(move |caller: Caller<'_>| self.decide(role, caller).into());
             Reading {
                 part: Some(name.into()),
-                is_for: asks_for(move |aws| {
+                is_for: asks_for(move |aws: &AwsIdentity| {
                     aws.is_in(Kind::Seaweedfs) && aws.role().is_some_and(|it| it.name() == name)
                 }),
                 clauses: vec![Clause { subjects: self.subjects(role), judge }],
