@@ -109,6 +109,7 @@ pub struct Variable<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSecurity {
     pub read_only_root_filesystem: Option<bool>,
+    pub run_as_user: Option<i64>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::decision::{container::UserContainer, finding::Concern, keys::Key, plan::Volumes, pod::Pod};
+use crate::decision::{
+    container::UserContainer, finding::Concern, keys::Key, plan::Volumes, pod::Pod, values::Expected,
+};
 
 /// An identity's part in the checks of the issuer and of each container.
 pub trait Checks {
@@ -86,6 +88,8 @@ pub struct Platform {
     pub node_labels: &'static [&'static str],
     /// The annotation with which a ServiceAccount asks the platform for an identity.
     pub key: &'static Key,
+    /// Whether the platform can use this value of that annotation.
+    pub check: fn(&str) -> Result<(), Expected>,
     /// The one that asks podvisa for what the platform gives to every pod.
     pub switch: &'static Key,
     /// Whether the node serves the pod as itself, in words.

@@ -117,3 +117,11 @@
   pod: {metadata: {annotations: {eks.amazonaws.com/token-expiration: soon}}}
   targets: [pod/app, shop]
   finds: [[setting, warning, soon, ""]]
+
+- name: GKE is given a part of an email
+  config: {}
+  issuer: https://container.googleapis.com/v1/projects/acme/locations/us-east1/clusters/a
+  account: {iam.gke.io/gcp-service-account: reader@acme}
+  objects: [{kind: Node, metadata: {name: gke, labels: {cloud.google.com/gke-nodepool: pool}}}]
+  targets: [pod/app, shop]
+  finds: [[value, fault, "expected a service account's email", edit serviceaccount/app]]

@@ -55,3 +55,51 @@
   finds:
     - [mesh, warning, init container migrate runs before istio-proxy, ""]
     - [egress, warning, NetworkPolicy outbound limits, ""]
+
+- name: so has a pod that GKE serves
+  config: {}
+  issuer: https://container.googleapis.com/v1/projects/acme/locations/us-east1/clusters/a
+  account: {iam.gke.io/gcp-service-account: reader@acme.iam.gserviceaccount.com}
+  pod: {metadata: {labels: {app: app}}, spec: {initContainers: [{name: migrate}], containers: *meshed}}
+  objects: [*outbound, {kind: Node, metadata: {name: gke, labels: {cloud.google.com/gke-nodepool: pool}}}]
+  finds:
+    - [mesh, warning, init container migrate runs before istio-proxy, ""]
+    - [egress, warning, NetworkPolicy outbound limits, ""]
+
+- name: a policy that lets nothing out
+  objects: [{kind: NetworkPolicy, metadata: {name: closed}, spec: {podSelector: {}, policyTypes: [Egress]}}]
+  finds: [[egress, warning, NetworkPolicy closed lets nothing out, whoami]]
+
+- name: an init container that runs as the proxy's user is not redirected
+  pod:
+    spec:
+      initContainers: [{name: migrate, securityContext: {runAsUser: 1337}}]
+      containers: *meshed
+  lacks: [mesh]
+
+- name: where the proxy has another user, it is
+  pod:
+    spec:
+      initContainers: [{name: migrate, securityContext: {runAsUser: 1337}}]
+      containers: [{name: istio-proxy, securityContext: {runAsUser: 1000699999}}, {name: app}]
+  finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]
+
+- name: HTTPS goes past the proxy
+  pod:
+    metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "5432, 443"}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundPorts covers, ""]]
+
+- name: the node's agent does
+  account: {podvisa.dev/aws-pod-identity: "true"}
+  pod:
+    metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundIPRanges: 169.254.170.23/32}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundIPRanges covers, ""]]
+
+- name: only a database does
+  pod:
+    metadata:
+      annotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "8443", traffic.sidecar.istio.io/excludeOutboundIPRanges: 10.0.0.7/32}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]

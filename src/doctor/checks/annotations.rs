@@ -9,7 +9,7 @@ use crate::{
         lint,
         pod::Metadata,
         sources::Account,
-        values::is_word,
+        values::{is_word, quoted},
     },
     doctor::{
         cases::{AccountCase, Case, Cases, NamedCase},
@@ -151,6 +151,14 @@ pub fn values(
         return report.about(&label((namespace, name))).fault(format!("its pods are refused: {words}"), None);
     }
     let edit = || edit_account(snapshot, (namespace, name));
+    for (platform, value) in
+        account.offered.iter().flat_map(|given| nodes::asked(snapshot, account.context(), given))
+    {
+        if let Err(expected) = (platform.check)(value) {
+            let message = format!("{} is {}; {expected}", platform.key.name, quoted(value));
+            tell(account, Status::Fault, message, Some(edit()), report);
+        }
+    }
     let Err(refusal) = &account.offered else {
         let warnings = account.warnings.iter().map(|warning| warning.message.clone());
         return warnings.for_each(|warning| tell(account, Status::Warning, warning, Some(edit()), report));

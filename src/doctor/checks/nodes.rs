@@ -1,6 +1,7 @@
 //! Step 1: on a managed platform, the node serves a pod that podvisa leaves alone.
 
 use crate::{
+    decision::{Context, identity::Identities},
     doctor::{cases::Case, fix::Fix, report::Report, snapshot::Snapshot},
     providers::{
         Provider,
@@ -18,6 +19,26 @@ pub fn is_on_platform(snapshot: &Snapshot, provider: Option<&str>) -> bool {
         snapshot.config().providers().filter(|each| provider.is_none_or(|name| name == each.name()));
     let nodes = || snapshot.nodes.iter().flat_map(|nodes| nodes.values());
     providers.filter_map(Provider::platform).any(|platform| nodes().any(|node| runs(platform, node)))
+}
+
+/// The platforms of this cluster that a ServiceAccount asks for an identity which podvisa does not give, each with
+/// the annotation's value.
+pub fn asked<'a>(
+    snapshot: &'a Snapshot,
+    context: Context<'a>,
+    given: &'a Identities,
+) -> impl Iterator<Item = (&'static Platform, &'a str)> {
+    snapshot.config().providers().filter(|provider| given.of(provider.name()).is_none()).filter_map(
+        move |provider| {
+            let platform = provider.platform()?;
+            let value =
+                context.account.annotations.get(&platform.key.name).filter(|value| !value.is_empty())?;
+            // A tenant may not list the nodes, but sees the issuer.
+            let has_issuer =
+                || snapshot.inventory.issuer().is_some_and(|it| provider.on_platform(it).is_some());
+            (is_on_platform(snapshot, Some(provider.name())) || has_issuer()).then_some((platform, value))
+        },
+    )
 }
 
 pub fn platform(case: &Case<'_>, report: &mut Report) {

@@ -4,7 +4,11 @@ use crate::{
     decision::pod::Pod,
     providers::{
         checks::{NodeLabels, Platform, PlatformFault},
-        gcp::{inject::keys, settings::Pool, trust::project},
+        gcp::{
+            inject::keys,
+            settings::{Email, Pool},
+            trust::project,
+        },
     },
     trust::{command, shell::required},
 };
@@ -12,8 +16,13 @@ use crate::{
 const NODE_POOL: &str = "cloud.google.com/gke-nodepool";
 const HAS_SERVER: &str = "iam.gke.io/gke-metadata-server-enabled";
 
-pub static GKE: Platform =
-    Platform { node_labels: &[NODE_POOL, HAS_SERVER], key: &keys::GKE_ACCOUNT, switch: &keys::SWITCH, judge };
+pub static GKE: Platform = Platform {
+    node_labels: &[NODE_POOL, HAS_SERVER],
+    key: &keys::GKE_ACCOUNT,
+    check: |value| value.parse::<Email>().map(drop),
+    switch: &keys::SWITCH,
+    judge,
+};
 
 /// The pool of the cluster's own project, which is the only one that GKE's metadata server uses.
 pub fn pool(issuer: &str) -> Option<Pool> {
