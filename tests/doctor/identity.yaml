@@ -289,6 +289,35 @@
     spec: {volumes: [{name: own, projected: {sources: [{serviceAccountToken: {path: token, audience: other.svc.id.goog}}, {configMap: {name: adc}}]}}]}
   finds: [[token-file, fault, other.svc.id.goog, ""]]
 
+- name: its file has the token's audience in place of its own
+  targets: [pod/app, shop]
+  config: {}
+  account: {}
+  objects:
+    - apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: adc}
+      data: {file: '{"type": "external_account", "audience": "acme-fleet.svc.id.goog", "credential_source": {"file": "/google/token"}}'}
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, "identitynamespace:POOL:PROVIDER", ""]]
+
+- name: a tenant cannot compare its file with the config
+  config: {}
+  isTenant: true
+  account: {}
+  objects: *adc
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[account, not-run, are this cluster's, ""]]
+
+- name: a tenant passes a rule of a provider that only the config declares
+  config: {}
+  isTenant: true
+  rule: {bound_audiences: [vault]}
+  finds: [[rule, not-run, Pass --config, ""]]
+  isInconclusive: true
+
 - name: its file has another membership than the config
   account: {}
   objects: *adc

@@ -81,6 +81,9 @@ pub fn named(named @ NamedCase { case, .. }: &NamedCase<'_>, report: &mut Report
         Some(why) => refused(case, entry, why),
         None => asks(named, entry),
     }
+    if case.snapshot.lacks_config() && case.snapshot.endpoints.is_none() && named.wired().next().is_some() {
+        report.about(&kinds::label(named.object)).not_run("without podvisa's config, only --exchange can tell whether the pod's own settings are this cluster's");
+    }
     // An identity of an earlier template is no fault, since a rollout may be under way.
     let (namespace, meant) = case.account();
     for pod in

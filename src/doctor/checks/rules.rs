@@ -23,7 +23,10 @@ pub fn compare(named: &NamedCase<'_>, report: &mut Report) {
         let Some(provider) =
             config.readers_of(document).map(|it| it.name()).min_by_key(|name| !is_used(name))
         else {
-            report.about(file).needed().not_run("it is not a trust rule of a shape that podvisa knows");
+            report.about(file).needed().not_run(match snapshot.lacks_config() {
+                true => "it may be a rule of a provider that only podvisa's config declares. Pass --config",
+                false => "it is not a trust rule of a shape that podvisa knows",
+            });
             continue;
         };
         unchecked.retain(|other| *other != provider);

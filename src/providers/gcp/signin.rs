@@ -95,7 +95,7 @@ impl SignIn for GcpIdentity {
             // Other clusters may rely on the provider as it is.
             (_, Federation::Plain(plain)) => format!("{}  # and compare", provider::gcloud(plain, "describe", &[])),
             (_, Federation::Fleet { .. }) => {
-                "# Compare gcp.pool and gcp.identityProvider in podvisa's config with the authority of the cluster's Membership".into()
+                "# Compare the pool and the provider with the authority of the cluster's Membership.\n# They stand in the pod's own credential file, or else in gcp.pool and gcp.identityProvider of podvisa's config".into()
             }
         })
     }

@@ -134,8 +134,8 @@ pub fn quota(gcp: &GcpIdentity, container: &UserContainer<'_>) -> Option<Concern
     container.doubtful("project", QUOTA, effect).filter(|_| impersonates)
 }
 
-/// Why no library can read the container's credential file.
-pub fn unreadable(container: &UserContainer<'_>) -> Option<&'static str> {
+/// Why no library can use the container's credential file.
+pub fn unusable(container: &UserContainer<'_>) -> Option<&'static str> {
     let path = container.literal(CREDENTIALS)?;
     Some(match file_of(container) {
         None if matches!(container.file(path), FileContent::Absent)
@@ -147,8 +147,21 @@ pub fn unreadable(container: &UserContainer<'_>) -> Option<&'static str> {
         Some(file) if file["type"] == "external_account" && !file["audience"].is_string() => {
             "which has no audience"
         }
+        Some(file) if has_foreign_audience(&file) => {
+            "whose audience is neither identitynamespace:POOL:PROVIDER nor //iam.googleapis.com/ with a provider's name"
+        }
         _ => return None,
     })
+}
+
+/// Whether the file sends Google an audience of no form that it takes.
+fn has_foreign_audience(file: &Value) -> bool {
+    let is_foreign = |audience: &str| fleet_of(audience).is_none() && !audience.contains("//iam.");
+    is_for_google(file) && file["audience"].as_str().is_some_and(is_foreign)
+}
+
+pub fn is_for_google(file: &Value) -> bool {
+    file["token_url"].as_str().is_none_or(|url| url.starts_with("https://sts.googleapis.com/"))
 }
 
 /// For a container that brings a credential file of its own beside a token.
@@ -161,7 +174,7 @@ pub fn own_file(
     let sets = format!("sets {CREDENTIALS} to {}", quoted(path));
     let fault =
         |why: &str| Some(vec![Concern::variable("static-key", CREDENTIALS, format!("{sets}, {why}"))]);
-    if let Some(why) = unreadable(container) {
+    if let Some(why) = unusable(container) {
         return fault(why);
     }
     let file = file_of(container)?;

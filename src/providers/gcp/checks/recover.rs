@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::concerns::{file_of, fleet_of, impersonated, unreadable};
+use super::concerns::{file_of, fleet_of, impersonated, is_for_google, unusable};
 use crate::{
     decision::{
         container::UserContainer,
@@ -74,14 +74,11 @@ impl Recovery for Gcp {
 
     fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
         let has_token = container.mounts.iter().any(|mount| volumes.has_token(&mount.name));
-        if let Some(why) = unreadable(container).filter(|_| has_token) {
+        if let Some(why) = unusable(container).filter(|_| has_token) {
             let text = format!("sets {CREDENTIALS} to {}, {why}", quoted(container.literal(CREDENTIALS)?));
             return Some(Err(Concern::fault("own-file", text, Remedy::None)));
         }
-        let file = file_of(container)?;
-        if file["token_url"].as_str().is_some_and(|url| !url.starts_with("https://sts.googleapis.com/")) {
-            return None;
-        }
+        let file = file_of(container).filter(is_for_google)?;
         let token = file["credential_source"]["file"].as_str()?;
         let seen = Seen {
             federation: file["audience"].as_str()?,
