@@ -317,6 +317,7 @@ fn a_vault_role_for_people_or_with_a_pattern_as_its_subject_does_not_admit_the_p
         (json!({"bound_claims_type": "glob", "bound_subject": pattern}), "a pattern needs bound_claims"),
         (json!({"bound_claims_type": "glob", "bound_claims": {"sub": pattern}}), "Loose"),
         (json!({"bound_claims": {"sub": pattern}}), "a pattern needs bound_claims_type=glob"),
+        (json!({"bound_subject": ours, "token_bound_cidrs": ["192.0.2.0/24"]}), "only from 192.0.2.0/24"),
     ] {
         role["bound_audiences"] = json!(["vault"]);
         assert_verdict(judge_in(&world, &role), expected);
@@ -401,7 +402,7 @@ fn audit(config: &str, annotations: &Value, rule: &Value) -> &'static str {
     let audit: Value = serde_json::from_str(&run.out).unwrap();
     let rule = &audit["rules"][0];
     match list(&rule["admits"]).iter().find(|each| each["serviceAccount"] == "app") {
-        _ if !list(&rule["tooWide"]).is_empty() => "wide",
+        _ if list(&audit["rules"]).iter().any(|rule| !list(&rule["tooWide"]).is_empty()) => "wide",
         _ if !list(&audit["notAdmitted"]).is_empty() => "refuses",
         Some(app) if app["doubt"].is_null() => "admits",
         None if list(&rule["doubts"]).is_empty() => "refuses",
@@ -431,6 +432,21 @@ fn minios_deny_statements_count_where_they_leave_the_pod_nothing() {
         let deny =
             json!({"Effect": "Deny", "Action": [action], "Resource": [resource], "Condition": condition});
         policy["Statement"].as_array_mut().unwrap().push(deny);
+        assert_verdict(judge_in(&world, &policy), expected);
+    }
+}
+
+#[test]
+fn a_pattern_in_minios_policy_gets_a_warning_if_the_pod_matches_it() {
+    let world = World::new(STORES, &json!({ROLE: "arn:minio:iam:::role/x"}));
+    for (pattern, expected) in [("*:app", "every subject like"), ("reports:*", "Admits")] {
+        let mut policy = printed(&world)["policy"].take();
+        let condition = json!({
+            "StringLike": {"jwt:sub": format!("system:serviceaccount:{pattern}")},
+            "StringEquals": {"jwt:iss": CALLER.issuer},
+        });
+        let allow = json!({"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::a/*"], "Condition": condition});
+        policy["Statement"].as_array_mut().unwrap().push(allow);
         assert_verdict(judge_in(&world, &policy), expected);
     }
 }

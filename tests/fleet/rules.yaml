@@ -34,6 +34,12 @@
 - name: a role that also trusts every AWS account
   verdict: wide
   rule: {Statement: [*web, &anyone {Effect: Allow, Principal: {AWS: "*"}, Action: sts:AssumeRole}]}
+- name: a role that also trusts every token of another issuer
+  verdict: wide
+  rule: {Statement: [*web, &github {<<: *web, Principal: {Federated: "arn:aws:iam::111122223333:oidc-provider/ci.example.com"}, Condition: {}}]}
+- name: a role that also trusts one subject of another issuer
+  verdict: admits
+  rule: {Statement: [*web, {<<: *github, Condition: {StringLike: {"ci.example.com:sub": "repo:acme/app:*"}}}]}
 - name: a second role that trusts every AWS account
   verdict: wide
   rule: {Arn: &second "arn:aws:iam::444455556666:role/second", AssumeRolePolicyDocument: {Statement: [*anyone]}}
@@ -69,6 +75,12 @@
 - name: a Google account for a namespace
   verdict: wide
   rule: {bindings: [{<<: *google, members: ["principalSet://iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/acme.svc.id.goog/namespace/shop"]}]}
+- name: a Google account whose keys the whole pool may make
+  verdict: wide
+  rule:
+    bindings:
+      - *google
+      - {role: roles/iam.serviceAccountKeyAdmin, members: ["principalSet://iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/acme.svc.id.goog/*"]}
 - name: a Google account for a mapped attribute
   verdict: not judged
   rule: {bindings: [{<<: *google, members: ["principalSet://iam.googleapis.com/projects/42/locations/global/workloadIdentityPools/acme.svc.id.goog/attribute.team/shop"]}]}
@@ -122,3 +134,21 @@
 - name: a Vault role with no audience and no subject
   verdict: refuses
   rule: {bound_audiences: null}
+- name: a Vault role that pins only the issuer
+  verdict: wide
+  rule: {<<: *vault, bound_claims: {iss: "https://oidc.example.com/id/1"}}
+- name: a Vault role that pins only the audience, and any pod's name
+  verdict: wide
+  rule: {<<: *vault, bound_claims: {aud: vault, /kubernetes.io/pod/name: "*"}}
+- name: a Vault role that pins the issuer, and the subject by a pointer
+  verdict: admits
+  rule: {<<: *vault, bound_claims: {iss: "https://oidc.example.com/*", /sub: "system:serviceaccount:shop:app"}}
+- name: a Vault role for everyone in another cluster
+  verdict: refuses
+  rule: {<<: *vault, bound_claims: {iss: "https://oidc.example.com/id/2"}}
+- name: a Vault role that looks for the namespace in the wrong place
+  verdict: refuses
+  rule: {<<: *vault, bound_claims: {/kubernetes.io/serviceaccount/namespace: shop}}
+- name: a Vault role that names its users by a list
+  verdict: refuses
+  rule: {<<: *vault, user_claim: aud}

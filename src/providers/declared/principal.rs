@@ -159,7 +159,7 @@ impl RuleFormat for Declared {
         if let Some(authenticators) = Authenticators::find(document) {
             return Ok(vec![authenticators.read(issuer.ok_or(NoIssuer)?)]);
         }
-        Ok(Bounds::find(document).map(Bounds::read).into_iter().collect())
+        Ok(Bounds::find(document).map(|bounds| bounds.read(issuer)).into_iter().collect())
     }
 
     fn revoke(&self, request: &Request<'_>) -> Vec<Revocation> {

@@ -95,6 +95,7 @@ impl Login for Role {
 
 const OTHER_SUBJECT: &str = "Vault's role names another subject";
 const NO_METHOD: &str = "Vault has no JWT auth method set up at this path and namespace";
+const NO_METHOD_OR_NETWORK: &str = "Vault has no JWT auth method set up at this path and namespace, or the role's token_bound_cidrs keeps this address out";
 const OTHER_ISSUER: &str = "this auth method trusts another issuer. Give this cluster a method of its own, with authPath in podvisa's config";
 /// Vault gives no codes, only these words.
 const REFUSALS: &[Known] = &[
@@ -104,7 +105,7 @@ const REFUSALS: &[Known] = &[
     ("", "role with oidc role_type", Cause::Rule, FOR_PEOPLE),
     ("", "could not be found", Cause::Rule, "Vault has no such role"),
     ("", "could not load configuration", Cause::Rule, NO_METHOD),
-    ("", "permission denied", Cause::Rule, NO_METHOD),
+    ("", "permission denied", Cause::Rule, NO_METHOD_OR_NETWORK),
     ("", "(iss) claim", Cause::Issuer, OTHER_ISSUER),
     ("", "verifying token signature", Cause::Keys, UNPUBLISHED_KEYS),
 ];

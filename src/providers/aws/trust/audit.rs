@@ -22,6 +22,8 @@ const PRINCIPAL_ARN: &str = "aws:PrincipalArn";
 const ANY_ACCOUNT: &str =
     "the policy trusts every AWS principal, so anyone with an AWS account can assume the role";
 
+const ANY_OF_ANOTHER_ISSUER: &str = "it also trusts another issuer, and pins no subject there";
+
 /// `provider` is the ARN under which IAM knows the issuer `host`.
 fn web_identity(provider: &str, host: &str, caller: Caller<'_>, audience: Given) -> Request<'static> {
     let facts = vec![
@@ -62,6 +64,19 @@ fn for_outsiders(policy: Policy<'_>) -> Decision {
         Fact::new("sts:RoleSessionName", "", Given::Any),
     ];
     policy.evaluate(&Request { principal: Some(("AWS", vec![" ".into()])), action: ASSUME, facts })
+}
+
+/// Whether any token of some issuer other than `host` gets in.
+fn is_open_elsewhere(policy: Policy<'_>, host: &str) -> bool {
+    let stranger = Caller::new("", "", None, None).stranger();
+    let mut providers =
+        policy.about("Allow", WEB_IDENTITY).flat_map(|allow| strings(&allow["Principal"]["Federated"]));
+    providers.any(|provider| {
+        let other = provider.split_once(":oidc-provider/").map(|(_, name)| name).filter(|name| *name != host);
+        other.is_some_and(|other| {
+            policy.evaluate(&web_identity(provider, other, stranger, Given::Any)) == Decision::Allowed
+        })
+    })
 }
 
 /// Each Allow that tokens of the issuer `host` can use, as the provider that it names and its subjects.
@@ -147,7 +162,9 @@ fn judge_web_identity(
         }
         Decision::Allowed => {
             let any_audience = "it does not pin aud, so it takes any audience that the IAM provider lists";
-            let advice = (decide(caller, " ".into()) == Decision::Allowed).then_some(any_audience);
+            let advice = is_open_elsewhere(policy, issuer.host_and_path())
+                .then_some(ANY_OF_ANOTHER_ISSUER)
+                .or((decide(caller, " ".into()) == Decision::Allowed).then_some(any_audience));
             Verdict::admitting(
                 for_tokens(policy, issuer.host_and_path()).iter().flat_map(|(_, subjects)| subjects),
                 advice,
@@ -229,6 +246,9 @@ fn reading<'a>(document: &'a Value, host: &'a str) -> Reading<'a> {
             Verdict::from(policy.evaluate(&web_identity(provider, host, caller, Given::Any)))
         };
         reading.clauses.push(Clause { subjects, judge: Box::new(judge) });
+    }
+    if !reading.clauses.is_empty() && is_open_elsewhere(policy, host) {
+        reading.too_wide.get_or_insert(ANY_OF_ANOTHER_ISSUER);
     }
     reading
 }

@@ -5,6 +5,7 @@ use wildmatch::WildMatch;
 
 use super::{IMPERSONATION_ROLE, Names};
 use crate::{
+    decision::values::quoted,
     k8s::issuer::{SUBJECT_PREFIX, subject},
     providers::gcp::{
         Federation, Gcp,
@@ -17,6 +18,7 @@ use crate::{
     },
 };
 
+const TOKEN_CREATOR: &str = "roles/iam.serviceAccountTokenCreator";
 const POOLS: &str = "/workloadIdentityPools/";
 const PUBLIC: [&str; 2] = ["allUsers", "allAuthenticatedUsers"];
 const FOR_ANYONE: &str = "the policy grants a role to allUsers or allAuthenticatedUsers, and so to anyone";
@@ -122,9 +124,17 @@ fn pool_doubt(pool: &str, federation: &Federation, number: Option<&str>) -> Opti
 /// Whether the pod's libraries make use of this role, when it is granted to the ServiceAccount.
 fn serves(role: &str, gcp: &GcpIdentity) -> bool {
     match gcp.choices.email {
-        Some(_) => [IMPERSONATION_ROLE, "roles/iam.serviceAccountTokenCreator"].contains(&role),
+        Some(_) => [IMPERSONATION_ROLE, TOKEN_CREATOR].contains(&role),
         None => role != IMPERSONATION_ROLE,
     }
+}
+
+fn only_to_act() -> String {
+    format!(
+        "only to act as a Google account, and the pod asks for none. Unless its program does that by itself, \
+         name the account in {}, or in the service_account_impersonation_url of its own file",
+        keys::GKE_ACCOUNT.name
+    )
 }
 
 fn is_custom(role: &str) -> bool {
@@ -160,8 +170,13 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         let verdict = if email.is_some() { Verdict::TooWide } else { Verdict::Loose };
         verdict("the policy grants a role to every ServiceAccount of this cluster".into())
     } else if !granting.is_empty() && granting.iter().all(|grant| !serves(grant.role, gcp)) {
-        let why = "the policy only lets the pod act as a Google account, and the pod asks for none";
-        Verdict::OtherTarget(format!("{why}. A ServiceAccount names one in {}", keys::GKE_ACCOUNT.name))
+        Verdict::OtherTarget(format!("the policy admits the pod {}", only_to_act()))
+    } else if email.is_none()
+        && !granting.is_empty()
+        && granting.iter().all(|grant| grant.role == TOKEN_CREATOR)
+    {
+        // Programs that impersonate by themselves are usually given this role.
+        Verdict::Loose(only_to_act())
     } else if granting.iter().any(|grant| grant.verdict() == Verdict::Admits) {
         // On a project, the grants to others are not about this pod. On its account, they share its identity.
         let relevant = if email.is_some() {
@@ -169,7 +184,14 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         } else {
             granting
         };
-        Verdict::admitting(&Vec::from_iter(relevant.into_iter().filter_map(Grant::subjects)), None)
+        let is_wide = |grant: &&Grant<'_>| matches!(grant.subjects(), Some(Subjects::Like(_)));
+        let other = grants.iter().filter(is_wide).find(|grant| !lets_act(grant.role));
+        let advice = other
+            .map(|grant| format!("it gives {} on the account to many ServiceAccounts", quoted(grant.role)));
+        Verdict::admitting(
+            &Vec::from_iter(relevant.into_iter().filter_map(Grant::subjects)),
+            advice.as_deref(),
+        )
     } else if let Some(grant) = granting.first() {
         grant.verdict()
     } else if naming.iter().any(|grant| is_custom(grant.role)) {

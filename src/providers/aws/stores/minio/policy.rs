@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use wildmatch::WildMatch;
 
 use super::name_for;
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
     },
     trust::{
         Caller, Verdict, strings,
-        verdict::{Clause, Reading},
+        verdict::{Clause, Reading, Subjects},
     },
 };
 
@@ -87,17 +88,27 @@ pub fn judge(policy: Policy<'_>, subject: &str, issuer: &str) -> Verdict {
         Decision::Unknown(keys) => {
             Verdict::NotJudged(format!("cannot judge how MinIO's policy uses {}", keys.join(", ")))
         }
-        Decision::Allowed => Verdict::Admits,
+        // The policy is shared, and its other patterns may be for other buckets.
+        Decision::Allowed => {
+            let is_ours = |all: &&Subjects| matches!(all, Subjects::Like(pattern) if WildMatch::new(pattern).matches(subject));
+            Verdict::admitting(subjects(policy, issuer).iter().filter(is_ours), None)
+        }
     }
 }
 
-pub fn read<'a>(policy: Policy<'a>, issuer: &'a str) -> Reading<'a> {
+fn subjects(policy: Policy<'_>, issuer: &str) -> BTreeSet<Subjects> {
     let anyone = Request { principal: None, action: READ, facts: facts(Given::Any, issuer) };
     let ours = policy.with_effect("Allow").filter(|allow| may_apply(allow, &anyone));
-    let subjects = BTreeSet::from_iter(ours.flat_map(|allow| policy.subjects(allow, &anyone, SUBJECT)));
+    ours.flat_map(|allow| policy.subjects(allow, &anyone, SUBJECT)).collect()
+}
+
+pub fn read<'a>(policy: Policy<'a>, issuer: &'a str) -> Reading<'a> {
     let judge = move |caller: Caller<'_>| decide(policy, (*caller.subject()).into(), issuer).into();
     Reading {
-        clauses: vec![Clause { subjects: subjects.into_iter().collect(), judge: Box::new(judge) }],
+        clauses: vec![Clause {
+            subjects: subjects(policy, issuer).into_iter().collect(),
+            judge: Box::new(judge),
+        }],
         access: Some(Box::new(move |caller| {
             grant::access(policy, &facts((*caller.subject()).into(), issuer))
         })),
