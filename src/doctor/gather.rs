@@ -183,10 +183,17 @@ impl Gatherer<'_> {
         let Some(endpoints) = &snapshot.endpoints else { return Ok(()) };
         let mut exchanges = HashMap::new();
         for (at, named) in Cases::of(snapshot)?.named.iter().enumerate() {
+            // A rule may read the pod's claims, which the kubelet's token has.
+            let sample = named.sample();
+            let running = sample
+                .served_state()
+                .filter(|_| sample.account() == named.case.account())
+                .map(|_| &*sample.pod.metadata.name);
             for signer in named.signers() {
                 let Ok(principal) = checks::exchange::triable(named, &signer) else { continue };
                 let exchange = async {
-                    let token = self.token(named.case.account(), principal.layout().audience).await?;
+                    let token =
+                        self.token(named.case.account(), principal.layout().audience, running).await?;
                     Ok(principal.sign_in(Attempt { roots: &self.roots, token: &token, endpoints }).await)
                 };
                 exchanges.insert((at, signer.label.clone()), exchange.await);
@@ -197,8 +204,14 @@ impl Gatherer<'_> {
     }
 
     /// A token that is good for ten minutes, the least that the API server allows.
-    async fn token(&self, (namespace, name): (&str, &str), audience: &str) -> Read<String> {
-        let request = serde_json::json!({"spec": {"audiences": [audience], "expirationSeconds": 600}});
+    async fn token(
+        &self,
+        (namespace, name): (&str, &str),
+        audience: &str,
+        pod: Option<&str>,
+    ) -> Read<String> {
+        let pod = pod.map(|name| serde_json::json!({"apiVersion": "v1", "kind": "Pod", "name": name}));
+        let request = serde_json::json!({"spec": {"audiences": [audience], "expirationSeconds": 600, "boundObjectRef": pod}});
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), namespace);
         let reply: TokenRequest =
             api::call(accounts.create_subresource("token", name, &Default::default(), &request)).await?;

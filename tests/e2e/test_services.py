@@ -180,6 +180,7 @@ def test_every_call_to_vault_names_its_namespace(cluster, servers, folder):
         ("role_type=jwt bound_subject=system:serviceaccount:default:odd user_claim=email", '"email"'),
         ("role_type=jwt bound_subject=system:serviceaccount:default:odd user_claim=/sub", '"/sub"'),
         ("role_type=jwt bound_subject=system:serviceaccount:default:odd groups_claim=groups", '"groups"'),
+        ("role_type=jwt bound_subject=system:serviceaccount:default:odd user_claim=aud", '"aud"'),
     ],
 )
 def test_doctor_reads_a_vault_role_as_vault_does(cluster, servers, folder, role, cause):
@@ -192,6 +193,16 @@ def test_doctor_reads_a_vault_role_as_vault_does(cluster, servers, folder, role,
     assert cause in services.exchange_fault(vault, "default", "odd")["message"]
     done = cluster.podvisa("doctor", "sa/odd", f"--rule={folder}/odd.json", f"--ca-bundle={vault.ca}", check=False)
     assert done.returncode == 1 and cause in done.stdout.splitlines()[-1]
+
+
+def test_a_pods_token_is_bound_to_it_as_the_kubelets_is(cluster, servers):
+    vault = servers["vault"]
+    cluster.account("default", {"providers.podvisa.dev/vault": "by-pod"}, "by-pod")
+    cluster.create("default", pod("by-pod", "by-pod")).must()
+    role = "role_type=jwt bound_audiences=vault bound_subject=system:serviceaccount:default:by-pod"
+    user = "user_claim=/kubernetes.io/pod/name user_claim_json_pointer=true"
+    vault.shell(f"vault write -address={vault.url} auth/jwt/role/by-pod {role} {user}")
+    assert services.exchange_fault(vault, "default", "by-pod") is None
 
 
 def test_vault_agent_logs_in_with_the_documented_config(cluster, servers, folder):

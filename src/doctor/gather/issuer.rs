@@ -19,7 +19,7 @@ impl Gatherer<'_> {
         key_source: KeySource,
     ) -> anyhow::Result<()> {
         // No cloud takes this audience, so the token is of no use to anyone.
-        let token = self.token((namespace, name), "podvisa.dev/doctor").await;
+        let token = self.token((namespace, name), "podvisa.dev/doctor", None).await;
         let (learnt, algorithm) = match &token {
             Ok(token) => {
                 let named = issuer::claims(token).and_then(|claims| claims["iss"].as_str().map(String::from));
