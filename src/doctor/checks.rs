@@ -7,6 +7,7 @@ pub mod config_maps;
 pub mod exchange;
 mod guess;
 mod issuer;
+mod mesh;
 mod network;
 mod nodes;
 mod pod;
@@ -86,7 +87,7 @@ pub const ALL: &[Check] = &[
     check(Step::Identity, "container", &[Pod(pod::containers)]),
     check(Step::Identity, "config-map", &[Cluster(config_maps::hold_files)]),
     resting_on_issuer(check(Step::Identity, "rule", &[Named(rules::compare)])),
-    check(Step::Exchange, "mesh", &[Pod(network::mesh)]),
+    check(Step::Exchange, "mesh", &[Pod(mesh::cut_off)]),
     check(Step::Exchange, "egress", &[Named(network::egress)]),
     resting_on_issuer(check(Step::Exchange, "exchange", &[Cluster(exchange::results)])),
     check(Step::Exchange, "network", &[Cluster(exchange::from_where)]),

@@ -58,12 +58,13 @@ fn resolve(case: &Case<'_>, provider: &str, recovered: &Recovered) -> Option<Ide
     under(case.snapshot.config()).or_else(|| under(&implied()?))
 }
 
-/// A container that signs in without podvisa, and its variable that leads to a token.
+/// A container that signs in without podvisa, and its variable that names a token or a file which may lead to one.
 pub fn own_token<'c>(case: &'c Case<'_>) -> Option<(&'c str, &'c str)> {
     let (rules, (volumes, written)) = (case.context().rules, case.written());
     written.iter().find_map(|container| {
-        let has_token = |path: &str| container.holders(path).any(|mount| volumes.has_token(&mount.name));
-        let variable = container.env.iter().find(|it| rules.may_give(&it.name) && has_token(&it.value))?;
+        container.mounts.iter().find(|mount| volumes.has_token(&mount.name))?;
+        let is_mounted = |path: &str| container.holders(path).next().is_some();
+        let variable = container.env.iter().find(|it| rules.may_give(&it.name) && is_mounted(&it.value))?;
         Some((container.name(), &*variable.name))
     })
 }

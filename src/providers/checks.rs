@@ -90,6 +90,8 @@ pub struct Platform {
     pub key: &'static Key,
     /// Whether the platform can use this value of that annotation.
     pub check: fn(&str) -> Result<(), Expected>,
+    /// The variable whose credentials SDKs prefer to the node's server.
+    pub rival: &'static str,
     /// The one that asks podvisa for what the platform gives to every pod.
     pub switch: &'static Key,
     /// Whether the node serves the pod as itself, in words.

@@ -125,3 +125,23 @@
   objects: [{kind: Node, metadata: {name: gke, labels: {cloud.google.com/gke-nodepool: pool}}}]
   targets: [pod/app, shop]
   finds: [[value, fault, "expected a service account's email", edit serviceaccount/app]]
+
+- name: GKE is given an email that is no service account's
+  config: {}
+  issuer: https://container.googleapis.com/v1/projects/acme/locations/us-east1/clusters/a
+  account: {iam.gke.io/gcp-service-account: reader@acme.iam.gserviceaccounts.com}
+  objects: [{kind: Node, metadata: {name: gke, labels: {cloud.google.com/gke-nodepool: pool}}}]
+  finds: [[value, fault, ends in .gserviceaccount.com, edit serviceaccount/app]]
+
+- name: a profile leads to a token that the pod projects itself
+  account: {}
+  container:
+    env: [{name: AWS_SHARED_CREDENTIALS_FILE, value: /aws/credentials}]
+    volumeMounts: [{name: aws, mountPath: /aws}, {name: own, mountPath: /own}]
+  pod:
+    spec:
+      volumes:
+        - {name: aws, secret: {secretName: aws}}
+        - {name: own, projected: {sources: [{serviceAccountToken: {path: token, audience: openshift}}]}}
+  finds: [[account, not-run, brings its own AWS_SHARED_CREDENTIALS_FILE, ""]]
+  isInconclusive: true

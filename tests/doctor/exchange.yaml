@@ -88,14 +88,14 @@
   pod:
     metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "5432, 443"}}
     spec: {initContainers: [{name: migrate}], containers: *meshed}
-  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundPorts covers, ""]]
+  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundPorts exempts, ""]]
 
 - name: the node's agent does
   account: {podvisa.dev/aws-pod-identity: "true"}
   pod:
     metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundIPRanges: 169.254.170.23/32}}
     spec: {initContainers: [{name: migrate}], containers: *meshed}
-  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundIPRanges covers, ""]]
+  finds: [[mesh, note, only if traffic.sidecar.istio.io/excludeOutboundIPRanges exempts, ""]]
 
 - name: only a database does
   pod:
@@ -103,3 +103,39 @@
       annotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "8443", traffic.sidecar.istio.io/excludeOutboundIPRanges: 10.0.0.7/32}
     spec: {initContainers: [{name: migrate}], containers: *meshed}
   finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]
+
+- name: the node's agent does, and the pod calls STS
+  pod:
+    metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundIPRanges: 169.254.169.254/32}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]
+
+- name: HTTPS does, and the pod calls the node's agent
+  account: {podvisa.dev/aws-pod-identity: "true"}
+  pod:
+    metadata: {annotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "443"}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]
+
+- name: the exemption is for another mesh
+  pod:
+    metadata: {annotations: {config.linkerd.io/skip-outbound-ports: "443", traffic.sidecar.istio.io/includeOutboundIPRanges: "*"}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, warning, init container migrate runs before istio-proxy, ""]]
+
+- name: only the cluster's own addresses go to the proxy
+  pod:
+    metadata: {annotations: {traffic.sidecar.istio.io/includeOutboundIPRanges: 10.96.0.0/12}}
+    spec: {initContainers: [{name: migrate}], containers: *meshed}
+  finds: [[mesh, note, includeOutboundIPRanges, ""]]
+
+- name: a pod with no annotation is on GKE, and the user passes Google's rule
+  config: {}
+  issuer: https://container.googleapis.com/v1/projects/acme/locations/us-east1/clusters/a
+  account: {}
+  pod: {metadata: {labels: {app: app}}, spec: {initContainers: [{name: migrate}], containers: *meshed}}
+  objects: [*outbound, {kind: Node, metadata: {name: gke, labels: {cloud.google.com/gke-nodepool: pool}}}]
+  rule: {bindings: [{members: ["serviceAccount:acme.svc.id.goog[shop/app]"], role: roles/storage.objectViewer}]}
+  finds:
+    - [mesh, warning, init container migrate runs before istio-proxy, ""]
+    - [egress, warning, NetworkPolicy outbound limits, ""]

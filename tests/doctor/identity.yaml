@@ -248,6 +248,38 @@
   rule: {bindings: [{members: ["serviceAccount:acme-fleet.svc.id.goog[shop/app]"], role: roles/iam.workloadIdentityUser}]}
   finds: [[rule, fault, iam.gke.io/gcp-service-account, ""]]
 
+- name: on GKE a pod with no annotation may only create an account's tokens
+  config: {}
+  issuer: *gke
+  account: {}
+  objects: *nodes
+  rule: {bindings: [{members: ["serviceAccount:acme-fleet.svc.id.goog[shop/app]"], role: roles/iam.serviceAccountTokenCreator}]}
+  finds: [[rule, warning, only to act as a Google account, ""]]
+
+- name: a tool takes the account that the policy belongs to
+  account: {podvisa.dev/gcp: "true"}
+  container: {env: [{name: GOOGLE_IMPERSONATE_SERVICE_ACCOUNT, value: reader@acme-fleet.iam.gserviceaccount.com}]}
+  rule: {bindings: [{members: ["serviceAccount:acme-fleet.svc.id.goog[shop/app]"], role: roles/iam.workloadIdentityUser}]}
+  finds: [[rule, passed, admits the pod, ""]]
+
+- name: on GKE a key is left over
+  config: {}
+  issuer: *gke
+  account: *reader
+  objects: *nodes
+  container: {env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /key/key.json}], volumeMounts: [{name: key, mountPath: /key}]}
+  pod: {spec: {volumes: [{name: key, secret: {secretName: key}}]}}
+  targets: [pod/app, shop]
+  finds: [[static-key, fault, prefer to the identity, replace --force]]
+
+- name: a token's variable names its folder
+  account: {}
+  container:
+    env: [{name: AWS_ROLE_ARN, value: "arn:aws:iam::111122223333:role/own"}, {name: AWS_WEB_IDENTITY_TOKEN_FILE, value: /own}]
+    volumeMounts: [{name: own, mountPath: /own}]
+  pod: {spec: {volumes: [{name: own, projected: {sources: [{serviceAccountToken: {path: token, audience: sts.amazonaws.com}}]}}]}}
+  finds: [[token-file, fault, which is a folder, ""]]
+
 - name: on GKE a pod with no annotation is a principal of the issuer's pool
   config: {}
   issuer: *gke
@@ -301,6 +333,36 @@
   container: *reads-adc
   pod: *fleet-token
   finds: [[own-file, fault, "identitynamespace:POOL:PROVIDER", ""]]
+
+- name: its file names a provider by the project's ID
+  config: {}
+  account: {}
+  objects:
+    - apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: adc}
+      data:
+        file: |
+          {"type": "external_account", "credential_source": {"file": "/google/token"},
+           "audience": "//iam.googleapis.com/projects/acme/locations/global/workloadIdentityPools/pool/providers/edge"}
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, projects/NUMBER, ""]]
+
+- name: its file's address for impersonation is cut short
+  config: {}
+  account: {}
+  objects:
+    - apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: adc}
+      data:
+        file: |
+          {"type": "external_account", "credential_source": {"file": "/google/token"}, "audience": "identitynamespace:acme-fleet.svc.id.goog:https://hub",
+           "service_account_impersonation_url": "https://iamcredentials.googleapis.com/v1/projects/-/serviceAccounts/reader@acme-fleet.iam.gserviceaccount.com"}
+  container: *reads-adc
+  pod: *fleet-token
+  finds: [[own-file, fault, ":generateAccessToken", ""]]
 
 - name: a tenant cannot compare its file with the config
   config: {}

@@ -77,6 +77,7 @@ SET_UPS = {
         "irsa", {"envFrom": [{"secretRef": {"name": "own"}, "prefix": "X"}]}, None, KEYS
     ),
     "a role by envFrom, which env beats": SetUp("irsa", BY_ENV_FROM, secret={"AWS_ROLE_ARN": arn("closed")}),
+    "a role that ends in a newline": SetUp("irsa", env(AWS_ROLE_ARN=arn("app") + "\n"), "not a role's ARN"),
     "a profile with no file": SetUp("irsa", env(AWS_PROFILE="default"), "AWS_PROFILE"),
     "a blank profile": SetUp("irsa", env(AWS_PROFILE=""), "AWS_PROFILE"),
     "the older profile variable": SetUp("irsa", env(AWS_DEFAULT_PROFILE="dev"), "AWS_DEFAULT_PROFILE"),

@@ -1,5 +1,7 @@
 //! What a container's own variables do to its identity, and which of that keeps the pod from starting.
 
+use std::path::Path;
+
 use super::{Listed, placement::Volumes};
 use crate::decision::{
     container::{FileContent, UserContainer},
@@ -7,6 +9,7 @@ use crate::decision::{
     identity::{EnvVar, Grant, Identity, Purpose},
     injector::Injector,
     keys::OWN_CREDENTIALS,
+    pod::Mount,
     sidecar,
     sources::{Origin, Sources},
     values::quoted,
@@ -144,6 +147,11 @@ pub fn token_file(
     named: &str,
 ) -> Option<Concern> {
     let fault = |why| Some(Concern::variable("token-file", variable, format!("{named}, {why}")));
+    let is_its_folder = |mount: &Mount<'_>| {
+        mount.sub_path.is_empty()
+            && Path::new(path) == Path::new(&*mount.mount_path)
+            && volumes.has_token(&mount.name)
+    };
     match volumes.audience_at(container, path) {
         Some("") => fault(format!("which holds a token for the API server and not for {ours}")),
         Some(_)
@@ -157,6 +165,9 @@ pub fn token_file(
             "token-file",
             format!("{named}, which holds a token for {} and not for {ours}", quoted(other)),
         )),
+        None if container.holders(path).any(is_its_folder) => {
+            fault("which is a folder and not the token in it".into())
+        }
         None if matches!(container.file(path), FileContent::Absent) => {
             fault("which none of its mounts holds".into())
         }

@@ -23,6 +23,7 @@ use crate::{
         wired,
     },
     inventory::kinds,
+    providers::checks::KeySource,
 };
 
 /// The label with which a pod turns down an identity that its ServiceAccount offers, and what to say of that.
@@ -81,7 +82,10 @@ pub fn named(named @ NamedCase { case, .. }: &NamedCase<'_>, report: &mut Report
         Some(why) => refused(case, entry, why),
         None => asks(named, entry),
     }
-    if case.snapshot.lacks_config() && case.snapshot.endpoints.is_none() && named.wired().next().is_some() {
+    // Where the platform hands over the keys, no rule names the cluster.
+    let mut wired = named.wired().filter_map(|it| case.snapshot.config().principal(it));
+    let is_unproven = wired.any(|it| it.token_service().key_source == KeySource::Platform);
+    if is_unproven && case.snapshot.lacks_config() && case.snapshot.endpoints.is_none() {
         report.about(&kinds::label(named.object)).not_run("without podvisa's config, only --exchange can tell whether the pod's own settings are this cluster's");
     }
     // An identity of an earlier template is no fault, since a rollout may be under way.

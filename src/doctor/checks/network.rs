@@ -1,27 +1,15 @@
 //! Step 4: what may keep the pod from a token service that `doctor` itself can reach.
 
 use super::nodes;
-use crate::{
-    decision::{mesh, verifier},
-    doctor::{
-        cases::{Case, NamedCase},
-        fix::Fix,
-        report::Report,
-        snapshot::NetworkPolicy,
-    },
+use crate::doctor::{
+    cases::{Case, NamedCase},
+    fix::Fix,
+    report::Report,
+    snapshot::NetworkPolicy,
 };
 
 fn is_served(case: &Case<'_>, position: usize) -> bool {
     case.decision.chosen.iter().any(|chosen| chosen.contains(&position))
-}
-
-fn is_wired(case: &Case<'_>, position: usize) -> bool {
-    case.wired.iter().any(|wired| wired.containers.contains(&position))
-}
-
-/// The platform serves all of a pod's containers.
-fn is_left_to_platform(case: &Case<'_>) -> bool {
-    nodes::asked(case.snapshot, case.context(), &case.decision.identities).next().is_some()
 }
 
 /// The command that signs in over the pod's own network, if podvisa gives it an identity.
@@ -41,7 +29,7 @@ pub fn egress(named: &NamedCase<'_>, report: &mut Report) {
     let case @ Case { pod, .. } = named.sample();
     // A debug container gets only what podvisa gives, so there is no command for a pod that someone else wired.
     let whoami = whoami(case);
-    let signs_in = whoami.is_some() || !case.wired.is_empty() || is_left_to_platform(case);
+    let signs_in = whoami.is_some() || !case.wired.is_empty() || nodes::serves(case);
     if !signs_in || (case.state.is_none() && named.is_account()) {
         return;
     }
@@ -61,7 +49,7 @@ pub fn egress(named: &NamedCase<'_>, report: &mut Report) {
     if !names.is_empty() && !is_open && pod.spec.host_network != Some(true) {
         let effect = match is_closed {
             true => {
-                "lets nothing out, so where it is enforced the pod can reach neither DNS nor its token service"
+                "lets nothing out. Unless another kind of policy does, the pod cannot reach its token service"
             }
             false => {
                 "limits its egress, and doctor cannot tell whether it may reach DNS and its token service"
@@ -69,25 +57,5 @@ pub fn egress(named: &NamedCase<'_>, report: &mut Report) {
         };
         let message = format!("NetworkPolicy {names} {effect}");
         entry.warning(message, whoami.map(|it| it.noted("this tries it from the pod")));
-    }
-}
-
-pub fn mesh(case: &Case<'_>, report: &mut Report) {
-    let Some((proxy, cut_off)) = case.served().and_then(|_| mesh::cut_off(&case.pod.spec)) else { return };
-    for (at, container) in case.pod.spec.init_containers.iter().enumerate() {
-        let signs_in = verifier::is_ours(container)
-            || is_served(case, at)
-            || is_wired(case, at)
-            || is_left_to_platform(case);
-        let is_exempt = mesh::is_part(container) || mesh::runs_as_proxy(&case.pod.spec, container);
-        if !signs_in || !cut_off.contains(&at) || is_exempt {
-            continue;
-        }
-        let (entry, name) = (report.about(&case.owner.label()), &*container.name);
-        let fact = format!("init container {name} runs before {proxy}, to which its traffic is already sent");
-        match mesh::exemption(&case.pod) {
-Some(key) => entry.note(format!("{fact}, so it can sign in only if {key} covers its token service")),
-None => entry.warning(format!("{fact}, so it can sign in only if the mesh excludes its token service. Run the proxy as a native sidecar ahead of it"), None),
-}
     }
 }

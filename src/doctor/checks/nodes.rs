@@ -1,7 +1,7 @@
 //! Step 1: on a managed platform, the node serves a pod that podvisa leaves alone.
 
 use crate::{
-    decision::{Context, identity::Identities},
+    decision::{Context, finding::Finding, identity::Identities},
     doctor::{cases::Case, fix::Fix, report::Report, snapshot::Snapshot},
     providers::{
         Provider,
@@ -21,6 +21,11 @@ pub fn is_on_platform(snapshot: &Snapshot, provider: Option<&str>) -> bool {
     providers.filter_map(Provider::platform).any(|platform| nodes().any(|node| runs(platform, node)))
 }
 
+/// The same by the issuer, which a tenant sees, who may not list the nodes.
+fn has_issuer(snapshot: &Snapshot, provider: &dyn Provider) -> bool {
+    snapshot.inventory.issuer().is_some_and(|issuer| provider.on_platform(issuer).is_some())
+}
+
 /// The platforms of this cluster that a ServiceAccount asks for an identity which podvisa does not give, each with
 /// the annotation's value.
 pub fn asked<'a>(
@@ -33,12 +38,36 @@ pub fn asked<'a>(
             let platform = provider.platform()?;
             let value =
                 context.account.annotations.get(&platform.key.name).filter(|value| !value.is_empty())?;
-            // A tenant may not list the nodes, but sees the issuer.
-            let has_issuer =
-                || snapshot.inventory.issuer().is_some_and(|it| provider.on_platform(it).is_some());
-            (is_on_platform(snapshot, Some(provider.name())) || has_issuer()).then_some((platform, value))
+            (is_on_platform(snapshot, Some(provider.name())) || has_issuer(snapshot, provider))
+                .then_some((platform, value))
         },
     )
+}
+
+/// Whether the platform serves the pod, as its annotation or a rule that the user passed shows.
+pub fn serves(case @ Case { snapshot, decision, .. }: &Case<'_>) -> bool {
+    let mut readers = snapshot.rules.iter().flat_map(|(_, rule)| snapshot.config().readers_of(rule));
+    asked(snapshot, case.context(), &decision.identities).next().is_some()
+        || readers.any(|it| decision.identities.of(it.name()).is_none() && has_issuer(snapshot, it))
+}
+
+/// The containers that bring stored credentials in place of the identity that the platform is asked for.
+pub fn rivals(case: &Case<'_>) -> Vec<Finding> {
+    let mut found = Vec::new();
+    for (&Platform { rival, key, .. }, _) in
+        case.served().into_iter().flat_map(|it| asked(case.snapshot, case.context(), &it.identities))
+    {
+        let (volumes, written) = case.written();
+        let effect = format!("which SDKs prefer to the identity that {} asks for", key.name);
+        // Beside a token it is wiring, which is judged as such.
+        let stored = written.iter().filter(|container| {
+            !case.decision.own_credentials.has(container.name())
+                && container.mounts.iter().all(|mount| !volumes.has_token(&mount.name))
+        });
+        found
+            .extend(stored.filter_map(|it| Some(it.harmful("static-key", rival, &effect)?.about(it.name()))));
+    }
+    found
 }
 
 pub fn platform(case: &Case<'_>, report: &mut Report) {

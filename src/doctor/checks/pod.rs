@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::ContainerStatus;
 
+use super::nodes;
 use crate::{
     decision::{
         self,
@@ -140,7 +141,7 @@ pub fn verifier(case: &Case<'_>, report: &mut Report) {
 }
 
 pub fn containers(case: &Case<'_>, report: &mut Report) {
-    for finding in case.containers.findings.iter().chain(&case.miswired) {
+    for finding in case.containers.findings.iter().chain(&case.miswired).chain(&nodes::rivals(case)) {
         let finding::Kind::Container { name: container, check, severity, remedy } = &finding.kind else {
             continue;
         };

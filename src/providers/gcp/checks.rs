@@ -34,6 +34,6 @@ impl Checks for GcpIdentity {
     }
 
     fn overrides(&self, container: &UserContainer<'_>) -> ContainerOverride {
-        concerns::chosen_by_file(self, container)
+        concerns::chosen(self, container)
     }
 }

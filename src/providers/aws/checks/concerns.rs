@@ -136,7 +136,7 @@ fn web_identity(aws: &AwsIdentity, role: &RoleArn, container: &UserContainer<'_>
     let is_at_amazon = aws.endpoint.is_none() && role.is_aws();
     check(
         ROLE,
-        &|own| !is_at_amazon || own.parse::<RoleArn>().is_ok(),
+        &|own| !is_at_amazon || own.parse::<RoleArn>().is_ok_and(|role| &*role == own),
         "which is not a role's ARN, so STS refuses every SDK",
     );
     check(

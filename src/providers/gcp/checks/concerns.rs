@@ -15,10 +15,13 @@ use crate::{
     },
     providers::{
         checks::ContainerOverride,
-        gcp::inject::{
-            adc::CLI_FILE,
-            identity::{CREDENTIALS, Delivery, GcpIdentity, MOUNT_PATH, PROJECT},
-            keys,
+        gcp::{
+            inject::{
+                adc::CLI_FILE,
+                identity::{CREDENTIALS, Delivery, GcpIdentity, MOUNT_PATH, PROJECT},
+                keys,
+            },
+            settings::UsableProvider,
         },
     },
 };
@@ -148,7 +151,8 @@ pub fn unusable(container: &UserContainer<'_>) -> Option<&'static str> {
             "which has no audience"
         }
         Some(file) if has_foreign_audience(&file) => {
-            "whose audience is neither identitynamespace:POOL:PROVIDER nor //iam.googleapis.com/ with a provider's name"
+            "whose audience is neither identitynamespace:POOL:PROVIDER nor \
+             //iam.googleapis.com/projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/PROVIDER"
         }
         _ => return None,
     })
@@ -156,7 +160,10 @@ pub fn unusable(container: &UserContainer<'_>) -> Option<&'static str> {
 
 /// Whether the file sends Google an audience of no form that it takes.
 fn has_foreign_audience(file: &Value) -> bool {
-    let is_foreign = |audience: &str| fleet_of(audience).is_none() && !audience.contains("//iam.");
+    let is_foreign = |audience: &str| match provider(audience) {
+        Some(name) if name.starts_with("projects/") => name.parse::<UsableProvider>().is_err(),
+        _ => fleet_of(audience).is_none() && !audience.contains("//iam."),
+    };
     is_for_google(file) && file["audience"].as_str().is_some_and(is_foreign)
 }
 
@@ -238,7 +245,7 @@ pub fn own_file(
     Some([concern, federation, account].into_iter().flatten().chain(misread).collect())
 }
 
-/// How a credential file takes the kubelet's token for what it is not.
+/// How a credential file takes the kubelet's token for what it is not, or misdirects it.
 fn misreadings(file: &Value) -> impl Iterator<Item = &'static str> {
     let is_for_jwts = |kind: &str| {
         let kind = kind.strip_prefix("urn:ietf:params:oauth:token-type:");
@@ -252,6 +259,11 @@ fn misreadings(file: &Value) -> impl Iterator<Item = &'static str> {
         (
             file["credential_source"]["format"]["type"] == "json",
             "which reads the token as JSON, where the kubelet writes text",
+        ),
+        (
+            file["service_account_impersonation_url"].as_str().is_some_and(|url| !url.is_empty())
+                && impersonated(file).is_none(),
+            "whose service_account_impersonation_url does not end in :generateAccessToken",
         ),
     ];
     all.into_iter().filter_map(|(applies, why)| applies.then_some(why))
@@ -278,11 +290,13 @@ pub fn impersonated(file: &Value) -> Option<&str> {
     last.strip_suffix(":generateAccessToken")
 }
 
-/// The identity that a container's own file chooses, in the place where podvisa would put its file.
-pub fn chosen_by_file(gcp: &GcpIdentity, container: &UserContainer<'_>) -> ContainerOverride {
-    let Some(file) = file_of(container) else { return ContainerOverride::default() };
-    let (email, mut chosen) = (impersonated(&file), ContainerOverride::default());
-    chosen.has_own_credentials = file["audience"] != gcp.federation.sts_audience();
+/// The identity that a container chooses with its own file, or with the variable of a tool that impersonates.
+pub fn chosen(gcp: &GcpIdentity, container: &UserContainer<'_>) -> ContainerOverride {
+    let (file, mut chosen) = (file_of(container), ContainerOverride::default());
+    let of_tool = || TOOLS_ACCOUNTS.iter().find_map(|(name, _)| container.literal(name));
+    let email = file.as_ref().map_or(gcp.choices.email.as_deref(), impersonated).or_else(of_tool);
+    chosen.has_own_credentials =
+        file.as_ref().is_some_and(|file| file["audience"] != gcp.federation.sts_audience());
     if email != gcp.choices.email.as_deref() {
         let email = email.unwrap_or_default();
         let annotations = [(&keys::SWITCH, "true"), (&keys::GKE_ACCOUNT, email), (&gcp.keys.account, email)];

@@ -1,11 +1,11 @@
 //! GKE's own metadata server, which serves the pods that podvisa leaves alone.
 
 use crate::{
-    decision::pod::Pod,
+    decision::{pod::Pod, values::Expected},
     providers::{
         checks::{NodeLabels, Platform, PlatformFault},
         gcp::{
-            inject::keys,
+            inject::{identity::CREDENTIALS, keys},
             settings::{Email, Pool},
             trust::project,
         },
@@ -19,7 +19,8 @@ const HAS_SERVER: &str = "iam.gke.io/gke-metadata-server-enabled";
 pub static GKE: Platform = Platform {
     node_labels: &[NODE_POOL, HAS_SERVER],
     key: &keys::GKE_ACCOUNT,
-    check: |value| value.parse::<Email>().map(drop),
+    check,
+    rival: CREDENTIALS,
     switch: &keys::SWITCH,
     judge,
 };
@@ -29,6 +30,11 @@ pub fn pool(issuer: &str) -> Option<Pool> {
     let (project, _) =
         issuer.strip_prefix("https://container.googleapis.com/v1/projects/")?.split_once('/')?;
     format!("{project}.svc.id.goog").parse().ok()
+}
+
+fn check(value: &str) -> Result<(), Expected> {
+    let is_googles = value.parse::<Email>()?.to_lowercase().ends_with(".gserviceaccount.com");
+    is_googles.then_some(()).ok_or(Expected("an email that ends in .gserviceaccount.com"))
 }
 
 fn judge(node: &NodeLabels, pod: &Pod<'_>) -> Result<String, PlatformFault> {
