@@ -19,6 +19,7 @@ use crate::{
         lint,
     },
     manifests::Survey,
+    providers::Provider,
     trust::{Caller, ClusterFlags},
 };
 
@@ -60,6 +61,11 @@ impl Inventory {
 
     pub fn issuer(&self) -> Option<&str> {
         self.given_issuer.as_deref().or(self.own_issuer.as_deref())
+    }
+
+    /// Whether the issuer shows the cluster to be on this provider's managed platform.
+    pub fn has_issuer_of(&self, provider: &dyn Provider) -> bool {
+        self.issuer().is_some_and(|issuer| provider.on_platform(issuer).is_some())
     }
 
     /// In the order of their namespaces and names.

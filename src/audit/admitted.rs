@@ -238,9 +238,8 @@ impl<'a> Index<'a> {
             return Status::Asks;
         }
         let is_unserved = inventory.unserved(caller).any(|(provider, _)| provider == rule.provider);
-        let provider = inventory.survey.config.provider(rule.provider).zip(inventory.issuer());
         let is_on_platform =
-            provider.is_some_and(|(provider, issuer)| provider.on_platform(issuer).is_some());
+            inventory.survey.config.provider(rule.provider).is_some_and(|it| inventory.has_issuer_of(it));
         if is_unserved && rule.target.is_none() {
             Status::Asks
         } else if is_unserved || is_on_platform || inventory.installation.unread().is_some() {

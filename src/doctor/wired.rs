@@ -61,8 +61,7 @@ fn resolve(case: &Case<'_>, provider: &str, recovered: &Recovered) -> Option<Ide
 /// A container that signs in without podvisa, and its variable that names a token or a file which may lead to one.
 pub fn own_token<'c>(case: &'c Case<'_>) -> Option<(&'c str, &'c str)> {
     let (rules, (volumes, written)) = (case.context().rules, case.written());
-    written.iter().find_map(|container| {
-        container.mounts.iter().find(|mount| volumes.has_token(&mount.name))?;
+    written.iter().filter(|container| volumes.gives_a_token_to(container)).find_map(|container| {
         let is_mounted = |path: &str| container.holders(path).next().is_some();
         let variable = container.env.iter().find(|it| rules.may_give(&it.name) && is_mounted(&it.value))?;
         Some((container.name(), &*variable.name))
@@ -74,6 +73,6 @@ pub fn may_have_any(case: &Case<'_>) -> bool {
     let (rules, (volumes, written)) = (case.context().rules, case.written());
     written.iter().any(|container| {
         container.env.iter().any(|variable| rules.may_give(&variable.name))
-            && container.mounts.iter().any(|mount| volumes.has_token(&mount.name))
+            && volumes.gives_a_token_to(container)
     })
 }

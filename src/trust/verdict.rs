@@ -109,11 +109,19 @@ impl Subjects {
         if text.contains(['*', '?']) { Self::Like(text.into()) } else { Self::Exactly(text.into()) }
     }
 
+    pub fn is_pattern(&self) -> bool {
+        matches!(self, Self::Like(_))
+    }
+
     pub fn include(&self, caller: Caller<'_>) -> bool {
+        self.include_token(&caller.subject(), caller.uid)
+    }
+
+    pub fn include_token(&self, subject: &str, uid: Option<&str>) -> bool {
         match self {
-            Self::Exactly(subject) => *subject == caller.subject(),
-            Self::Like(pattern) => WildMatch::new(pattern).matches(&caller.subject()),
-            Self::Uid(uid) => caller.uid == Some(uid),
+            Self::Exactly(exact) => exact == subject,
+            Self::Like(pattern) => WildMatch::new(pattern).matches(subject),
+            Self::Uid(own) => uid == Some(own),
         }
     }
 }

@@ -37,6 +37,10 @@ impl<'a> Volumes<'a> {
         self.0.get(name).is_some_and(|volume| volume.holds_a_token())
     }
 
+    pub fn gives_a_token_to(&self, container: &UserContainer<'_>) -> bool {
+        container.mounts.iter().any(|mount| self.has_token(&mount.name))
+    }
+
     pub fn has_token_for(&self, name: &str, audience: &str) -> bool {
         self.0.get(name).is_some_and(|volume| volume.tokens().any(|token| &*token.audience == audience))
     }

@@ -21,11 +21,6 @@ pub fn is_on_platform(snapshot: &Snapshot, provider: Option<&str>) -> bool {
     providers.filter_map(Provider::platform).any(|platform| nodes().any(|node| runs(platform, node)))
 }
 
-/// The same by the issuer, which a tenant sees, who may not list the nodes.
-fn has_issuer(snapshot: &Snapshot, provider: &dyn Provider) -> bool {
-    snapshot.inventory.issuer().is_some_and(|issuer| provider.on_platform(issuer).is_some())
-}
-
 /// The platforms of this cluster that a ServiceAccount asks for an identity which podvisa does not give, each with
 /// the annotation's value.
 pub fn asked<'a>(
@@ -38,7 +33,8 @@ pub fn asked<'a>(
             let platform = provider.platform()?;
             let value =
                 context.account.annotations.get(&platform.key.name).filter(|value| !value.is_empty())?;
-            (is_on_platform(snapshot, Some(provider.name())) || has_issuer(snapshot, provider))
+            // A tenant may not list the nodes, but sees the issuer.
+            (is_on_platform(snapshot, Some(provider.name())) || snapshot.inventory.has_issuer_of(provider))
                 .then_some((platform, value))
         },
     )
@@ -48,7 +44,8 @@ pub fn asked<'a>(
 pub fn serves(case @ Case { snapshot, decision, .. }: &Case<'_>) -> bool {
     let mut readers = snapshot.rules.iter().flat_map(|(_, rule)| snapshot.config().readers_of(rule));
     asked(snapshot, case.context(), &decision.identities).next().is_some()
-        || readers.any(|it| decision.identities.of(it.name()).is_none() && has_issuer(snapshot, it))
+        || readers
+            .any(|it| decision.identities.of(it.name()).is_none() && snapshot.inventory.has_issuer_of(it))
 }
 
 /// The containers that bring stored credentials in place of the identity that the platform is asked for.
@@ -61,8 +58,7 @@ pub fn rivals(case: &Case<'_>) -> Vec<Finding> {
         let effect = format!("which SDKs prefer to the identity that {} asks for", key.name);
         // Beside a token it is wiring, which is judged as such.
         let stored = written.iter().filter(|container| {
-            !case.decision.own_credentials.has(container.name())
-                && container.mounts.iter().all(|mount| !volumes.has_token(&mount.name))
+            !case.decision.own_credentials.has(container.name()) && !volumes.gives_a_token_to(container)
         });
         found
             .extend(stored.filter_map(|it| Some(it.harmful("static-key", rival, &effect)?.about(it.name()))));

@@ -136,7 +136,7 @@ impl<'a> Bounds<'a> {
         ];
         let stranger = Caller::new("", "", None, None).stranger();
         let width = |all: &Vec<Subjects>| {
-            (all.iter().any(|it| it.include(stranger)), all.iter().any(|it| matches!(it, Subjects::Like(_))))
+            (all.iter().any(|it| it.include(stranger)), all.iter().any(Subjects::is_pattern))
         };
         ways.into_iter().filter(|way| !way.is_empty()).min_by_key(width).unwrap_or_default()
     }
@@ -199,7 +199,7 @@ impl<'a> Bounds<'a> {
         let subjects = if self.0["role_type"] == "oidc" { Vec::new() } else { self.subjects() };
         let is_closed = self.closed(issuer).is_some() || strings(&self.0["bound_audiences"]).is_empty();
         // The claim may narrow a pattern to a single pod.
-        let has_pattern = subjects.iter().any(|subjects| matches!(subjects, Subjects::Like(_)));
+        let has_pattern = subjects.iter().any(Subjects::is_pattern);
         let doubt = self.doubt().filter(|_| has_pattern && !is_closed);
         Reading {
             clauses: vec![Clause { subjects, judge }],

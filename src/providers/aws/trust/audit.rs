@@ -66,13 +66,18 @@ fn for_outsiders(policy: Policy<'_>) -> Decision {
     policy.evaluate(&Request { principal: Some(("AWS", vec![" ".into()])), action: ASSUME, facts })
 }
 
+/// The host and path in the ARN of an IAM provider.
+fn issuer_in(arn: &str) -> Option<&str> {
+    arn.split_once(":oidc-provider/").map(|(_, name)| name)
+}
+
 /// Whether any token of some issuer other than `host` gets in.
 fn is_open_elsewhere(policy: Policy<'_>, host: &str) -> bool {
     let stranger = Caller::new("", "", None, None).stranger();
     let mut providers =
         policy.about("Allow", WEB_IDENTITY).flat_map(|allow| strings(&allow["Principal"]["Federated"]));
     providers.any(|provider| {
-        let other = provider.split_once(":oidc-provider/").map(|(_, name)| name).filter(|name| *name != host);
+        let other = issuer_in(provider).filter(|name| *name != host);
         other.is_some_and(|other| {
             policy.evaluate(&web_identity(provider, other, stranger, Given::Any)) == Decision::Allowed
         })
@@ -85,7 +90,7 @@ fn for_tokens<'a>(policy: Policy<'a>, host: &str) -> Vec<(&'a str, Vec<Subjects>
         let principal = &allow["Principal"];
         let is_anyone = principal == "*"
             || ["AWS", "Federated"].iter().any(|kind| strings(&principal[kind]).contains(&"*"));
-        let is_ours = |arn: &&str| arn.split_once(":oidc-provider/").is_some_and(|(_, name)| name == host);
+        let is_ours = |arn: &&str| issuer_in(arn) == Some(host);
         let provider =
             strings(&principal["Federated"]).into_iter().find(is_ours).or(is_anyone.then_some("*"))?;
         let request = Request {

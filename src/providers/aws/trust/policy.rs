@@ -147,8 +147,7 @@ impl<'a> Policy<'a> {
             Some(Vec::from_iter(strings(condition.values).into_iter().map(read)))
         });
         // All conditions must hold, so any one of them finds every candidate. One with no pattern finds the fewest.
-        let narrowest =
-            pins.min_by_key(|values| values.iter().any(|value| matches!(value, Subjects::Like(_))));
+        let narrowest = pins.min_by_key(|values| values.iter().any(Subjects::is_pattern));
         narrowest.unwrap_or_else(|| vec![Subjects::all()])
     }
 }

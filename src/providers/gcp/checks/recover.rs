@@ -73,8 +73,7 @@ impl Recovery for Gcp {
     }
 
     fn recover_wired(&self, container: &UserContainer<'_>, volumes: &Volumes<'_>) -> Option<Wiring> {
-        let has_token = container.mounts.iter().any(|mount| volumes.has_token(&mount.name));
-        if let Some(why) = unusable(container).filter(|_| has_token) {
+        if let Some(why) = unusable(container).filter(|_| volumes.gives_a_token_to(container)) {
             let text = format!("sets {CREDENTIALS} to {}, {why}", quoted(container.literal(CREDENTIALS)?));
             return Some(Err(Concern::fault("own-file", text, Remedy::None)));
         }

@@ -156,6 +156,9 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         grants.iter().filter(|grant| grant.subjects().is_some_and(|all| all.include(caller))).collect();
     let granting: Vec<_> = naming.iter().copied().filter(|grant| lets_act(grant.role)).collect();
     let grants_to = |scope| granting.iter().any(|grant| grant.scope == scope && !grant.is_conditional);
+    // For a pod that acts as itself.
+    let has_only =
+        |role| email.is_none() && !granting.is_empty() && granting.iter().all(|grant| grant.role == role);
     let not_judged = |why: &str| Verdict::NotJudged(why.into());
 
     if list(&policy["bindings"])
@@ -169,12 +172,9 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         // A role such as that for writing metrics is often meant for all. Another's identity never is.
         let verdict = if email.is_some() { Verdict::TooWide } else { Verdict::Loose };
         verdict("the policy grants a role to every ServiceAccount of this cluster".into())
-    } else if !granting.is_empty() && granting.iter().all(|grant| !serves(grant.role, gcp)) {
+    } else if has_only(IMPERSONATION_ROLE) {
         Verdict::OtherTarget(format!("the policy admits the pod {}", only_to_act()))
-    } else if email.is_none()
-        && !granting.is_empty()
-        && granting.iter().all(|grant| grant.role == TOKEN_CREATOR)
-    {
+    } else if has_only(TOKEN_CREATOR) {
         // Programs that impersonate by themselves are usually given this role.
         Verdict::Loose(only_to_act())
     } else if granting.iter().any(|grant| grant.verdict() == Verdict::Admits) {
@@ -184,7 +184,7 @@ pub fn judge(policy: &Value, gcp: &GcpIdentity, caller: Caller<'_>) -> Verdict {
         } else {
             granting
         };
-        let is_wide = |grant: &&Grant<'_>| matches!(grant.subjects(), Some(Subjects::Like(_)));
+        let is_wide = |grant: &&Grant<'_>| grant.subjects().is_some_and(|all| all.is_pattern());
         let other = grants.iter().filter(is_wide).find(|grant| !lets_act(grant.role));
         let advice = other
             .map(|grant| format!("it gives {} on the account to many ServiceAccounts", quoted(grant.role)));

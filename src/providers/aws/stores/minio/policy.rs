@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use wildmatch::WildMatch;
 
 use super::name_for;
 use crate::{
@@ -90,7 +89,7 @@ pub fn judge(policy: Policy<'_>, subject: &str, issuer: &str) -> Verdict {
         }
         // The policy is shared, and its other patterns may be for other buckets.
         Decision::Allowed => {
-            let is_ours = |all: &&Subjects| matches!(all, Subjects::Like(pattern) if WildMatch::new(pattern).matches(subject));
+            let is_ours = |all: &&Subjects| all.include_token(subject, None);
             Verdict::admitting(subjects(policy, issuer).iter().filter(is_ours), None)
         }
     }
